@@ -1,0 +1,282 @@
+"""The updates and the estimators of wpo_spo.py, against calculations that share no code with them."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import linprog, minimize
+from scipy.special import rel_entr, xlogy
+
+import wpo_spo
+from wpo_spo import Args, Batch, Problem
+
+tensor = partial(torch.tensor, dtype=torch.float64)
+SLIDE_17_COSTS = tensor([[0, 1, 4], [1, 0, 4], [4, 4, 0]])
+
+
+def random_problem(seed, states=4, actions=4):
+    """Whole-number advantages and costs make ties; costs are asymmetric, sometimes free and sometimes per state."""
+    rng = np.random.default_rng(seed)
+    probs = rng.random((states, actions)) * (rng.random((states, actions)) > 0.3)
+    probs[np.arange(states), rng.integers(actions, size=states)] += 0.1
+    advantages = rng.integers(-3, 4, probs.shape) if seed % 2 else rng.normal(size=probs.shape)
+    cost = rng.integers(seed % 5 > 0, 4, (states, actions, actions)) * (1 - np.eye(actions))
+    cost = cost if seed % 3 else cost[0]
+    return Problem(*map(tensor, (probs / probs.sum(1, keepdims=True), advantages, rng.dirichlet([2] * states), cost)))
+
+
+def improve(problem, algo, delta, beta=None, **settings):
+    return wpo_spo.improve(problem, beta, Args(algo=algo, delta=delta, **settings))
+
+
+def gain(problem, probs):
+    return float(problem.weights @ (probs * problem.advantages).sum(1))
+
+
+def as_program(problem):
+    """Over plans [state, old, new], flattened: gains, costs, weights, and the rows that sum each old action's mass."""
+    probs, advantages, weights, cost = (x.numpy() for x in problem)
+    weights = np.broadcast_to(weights[:, None, None], (*probs.shape, probs.shape[1]))
+    marginals = np.kron(np.eye(probs.size), np.ones(probs.shape[1]))
+    return (weights * advantages[:, None]).ravel(), (weights * cost).ravel(), weights.ravel(), marginals
+
+
+def wasserstein(old, new, cost):
+    n = len(old)
+    marginals = np.vstack([np.kron(np.eye(n), np.ones(n)), np.kron(np.ones(n), np.eye(n))])
+    return linprog(np.ravel(cost), A_eq=marginals, b_eq=np.concatenate([old, new])).fun
+
+
+def assert_is_policy(probs):
+    assert probs.min() >= 0
+    np.testing.assert_allclose(probs.sum(1), 1, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_wpo_matches_a_linear_program_and_keeps_to_delta(seed):
+    problem, delta = random_problem(seed), [0.01, 0.1, 0.5, 5.0][seed % 4]
+    gains, costs, _, marginals = as_program(problem)
+    best = linprog(-gains, A_ub=[costs], b_ub=[delta], A_eq=marginals, b_eq=problem.probs.ravel())
+    step = improve(problem, "wpo", delta)
+    assert_is_policy(step.probs)
+    assert gain(problem, step.probs) == pytest.approx(-best.fun, abs=1e-9)
+    rows = zip(problem.probs.numpy(), step.probs.numpy(), problem.cost.expand(4, 4, 4).numpy())
+    distance = problem.weights.numpy() @ [wasserstein(*row) for row in rows]
+    assert distance <= delta + 1e-9
+    assert step.distance == pytest.approx(distance, abs=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_spo_matches_a_convex_solver(seed):
+    problem, delta, strength = random_problem(seed, states=2, actions=3), 0.05, [2.0, 4.0][seed % 2]
+    gains, costs, weights, marginals = as_program(problem)
+    mass = problem.probs.numpy().ravel()
+    free, used = np.repeat(mass > 0, 3), mass > 0  # an action without mass has nothing to move
+    gains, costs, weights, marginals = gains[free], costs[free], weights[free], marginals[used][:, free]
+    within_delta = {
+        "type": "ineq",
+        "fun": lambda plan: delta - costs @ plan - weights @ xlogy(plan, plan) / strength,
+        "jac": lambda plan: -costs - weights * (np.log(plan) + 1) / strength,
+    }
+    best = minimize(
+        lambda plan: (-gains @ plan, -gains),
+        np.repeat(mass[used], 3) / 3,
+        jac=True,
+        method="SLSQP",
+        bounds=[(1e-12, 1)] * len(gains),
+        constraints=[within_delta, {"type": "eq", "fun": lambda plan: marginals @ plan - mass[used]}],
+        options={"ftol": 1e-12, "maxiter": 1000},
+    )
+    step = improve(problem, "spo", delta, sinkhorn_lambda=strength)
+    assert_is_policy(step.probs)
+    assert gain(problem, step.probs) == pytest.approx(-best.fun, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_spo_keeps_to_delta_by_sinkhorn_iterations(seed):
+    problem, delta, strength = random_problem(seed), 0.05, 4.0
+    step = improve(problem, "spo", delta, sinkhorn_lambda=strength)
+    old, new, cost = problem.probs.numpy(), step.probs.numpy(), problem.cost.numpy()
+    plan = np.exp(-strength * cost) * old[:, :, None]
+    for _ in range(3000):
+        plan *= (new / plan.sum(1))[:, None]
+        plan *= (old / plan.sum(2).clip(1e-300))[:, :, None]
+    distance = problem.weights.numpy() @ (plan * cost + xlogy(plan, plan) / strength).sum((1, 2))
+    assert distance == pytest.approx(delta, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", [2, 4, 6, 8])  # no tied advantages, so WPO's update is unique
+def test_spo_tends_to_wpo(seed):
+    problem = random_problem(seed)
+    wpo = improve(problem, "wpo", 0.1).probs
+    gaps = [(improve(problem, "spo", 0.1, sinkhorn_lambda=10.0**k).probs - wpo).abs().max() for k in (1, 3, 5)]
+    assert gaps[0] > gaps[1] > gaps[2]
+    assert gaps[2] < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_kl_is_an_exponential_tilt_at_distance_delta(seed):
+    problem = random_problem(seed)
+    step = improve(problem, "kl", 0.02)
+    tilted = problem.probs.numpy() * np.exp(problem.advantages.numpy() / step.beta)
+    np.testing.assert_allclose(step.probs, tilted / tilted.sum(1, keepdims=True), atol=1e-7)
+    assert problem.weights.numpy() @ rel_entr(step.probs.numpy(), problem.probs.numpy()).sum(1) == pytest.approx(0.02)
+
+
+def test_a_tie_is_split():
+    step = improve(Problem(tensor([[0.5, 0.5]]), tensor([[1, -1]]), tensor([1]), 1 - torch.eye(2).double()), "wpo", 0.1)
+    assert step.beta == pytest.approx(2)
+    np.testing.assert_allclose(step.probs, [[0.6, 0.4]])
+
+
+def test_only_transport_revives_an_action_without_mass():
+    problem = Problem(tensor([[1, 0]]), tensor([[0, 1]]), tensor([1]), 1 - torch.eye(2).double())
+    np.testing.assert_allclose(improve(problem, "wpo", 0.1).probs, [[0.9, 0.1]])
+    np.testing.assert_allclose(improve(problem, "kl", 0.1).probs, [[1, 0]])
+
+
+@pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
+def test_the_scale_of_advantages_does_not_matter(algo):
+    problem = random_problem(2)
+    for scale in (1e-9, 1e9):
+        step = improve(problem._replace(advantages=scale * problem.advantages), algo, 0.05)
+        np.testing.assert_allclose(step.probs, improve(problem, algo, 0.05).probs, atol=1e-7)
+    unmoved = improve(problem._replace(advantages=0 * problem.advantages), algo, 0.05)
+    np.testing.assert_allclose(unmoved.probs, problem.probs, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("schedule", ["optimal", "decaying"])
+def test_wpo_with_exact_advantages_never_gets_worse_and_reaches_the_optimum(seed, schedule):
+    rng, gamma = np.random.default_rng(seed), 0.9
+    moves, rewards = rng.dirichlet([0.3] * 6, (6, 3)), rng.normal(size=(6, 3))
+    optimum = np.zeros(6)
+    for _ in range(400):
+        optimum = (rewards + gamma * moves @ optimum).max(1)
+    policy, previous = np.full((6, 3), 1 / 3), -np.inf
+    for k in range(1, 61):
+        occupancy = np.linalg.inv(np.eye(6) - gamma * np.einsum("sa,sat->st", policy, moves))
+        values = occupancy @ (policy * rewards).sum(1)
+        assert (values >= previous - 1e-10).all()
+        advantages, visits = rewards + gamma * moves @ values - values[:, None], occupancy.mean(0) * (1 - gamma)
+        problem = Problem(tensor(policy), tensor(advantages), tensor(visits), SLIDE_17_COSTS)
+        policy, previous = improve(problem, "wpo", 0.1, None if schedule == "optimal" else k**-2).probs.numpy(), values
+    np.testing.assert_allclose(values, optimum, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("optimal", [5, 6, 7, 8]),
+        ("optimal-then-fix", [5, 6, 6, 6]),
+        ("optimal-then-decay", [5, 6, 6 * 2 / 3, 6 * 2 / 4]),
+        ("decaying", [12, 6, 4, 3]),
+    ],
+)
+def test_beta_schedules(schedule, expected):
+    args, betas = Args(beta_schedule=schedule, initial_beta=12, total_timesteps=10, num_envs=1, num_steps=1), [0.0]
+    for k, solved in enumerate([5, 6, 7, 8], 1):
+        betas.append(wpo_spo.scheduled_beta(args, k, betas[-1]) or solved)
+    assert betas[1:] == pytest.approx(expected)
+
+
+def test_distances_of_slide_17():
+    old, new = tensor([[0.9, 0.05, 0.05]] * 2), tensor([[0.05, 0.9, 0.05], [0.05, 0.05, 0.9]])
+    np.testing.assert_allclose(wpo_spo.discrete_distance(old, new, SLIDE_17_COSTS, "wpo"), [0.85, 3.4])
+    np.testing.assert_allclose(wpo_spo.discrete_distance(old, new, SLIDE_17_COSTS, "kl"), [2.4568] * 2, atol=1e-4)
+
+
+def test_realised_distance_is_exact_for_the_default_cost_and_otherwise_an_upper_bound():
+    old, new, cost = random_problem(1).probs, random_problem(2).probs, random_problem(3).cost
+    for costs, slack in ((1 - torch.eye(4).double(), 1e-9), (cost, math.inf)):
+        exact = np.array([wasserstein(p, q, costs.numpy()) for p, q in zip(old.numpy(), new.numpy())])
+        excess = wpo_spo.discrete_distance(old, new, costs, "wpo").numpy() - exact
+        assert -1e-9 < excess.min() <= excess.max() < slack
+
+
+def test_gaussian_distances():
+    old, new = (tensor([[0.1, -0.3]]), tensor([[0.5, 0.8]])), (tensor([[0.4, 0.2]]), tensor([[0.3, 0.9]]))
+    p, q = torch.distributions.Normal(*new), torch.distributions.Normal(*old)
+    torch.testing.assert_close(
+        wpo_spo.gaussian_distance(old, new, "kl"), torch.distributions.kl_divergence(p, q).sum(1)
+    )
+    quantiles = (torch.arange(20_000).double()[:, None] + 0.5) / 20_000  # in one dimension, transport matches quantiles
+    expected = ((p.icdf(quantiles) - q.icdf(quantiles)) / old[1]).square().mean()
+    assert float(wpo_spo.gaussian_distance(old, new, "wpo")) == pytest.approx(float(expected), rel=1e-3)
+
+
+def test_particles_are_mirrored_and_cost_their_squared_distance():
+    torch.manual_seed(0)
+    actor, obs = wpo_spo.GaussianActor(3, 2, 8, min_std=0.3).requires_grad_(False), torch.randn(5, 3)
+    (mean, std), (actions, probs) = actor(obs), actor.candidates(obs, 6)
+    torch.testing.assert_close((probs[..., None].float() * actions).sum(1), mean)
+    z = (actions - mean[:, None]) / std[:, None]
+    torch.testing.assert_close(actor.costs(obs, actions).float(), torch.cdist(z, z) ** 2 / 2)
+
+
+def random_batch(steps=12, envs=3, states=4):
+    torch.manual_seed(0)
+    shape = (steps, envs)
+    done = torch.rand(shape) < 0.25
+    obs, actions, next_obs = (torch.randint(n, shape) for n in (states, 2, states))
+    return Batch(obs, actions, torch.randn(shape), next_obs, done & (torch.rand(shape) < 0.5), done)
+
+
+def walk(batch, start, env, n):
+    """The steps that an n-step return covers."""
+    steps = [start]
+    while len(steps) < n and not batch.done[steps[-1], env] and steps[-1] + 1 < len(batch.done):
+        steps.append(steps[-1] + 1)
+    return steps
+
+
+@pytest.mark.parametrize("advantage", ["mc", "nstep", "gae"])
+def test_algorithm_1_estimators(advantage):
+    batch, args = random_batch(), Args(advantage=advantage, gamma=0.9, gae_lambda=0.7, td_steps=3)
+    values = torch.randn(13, 3)
+    next_values = torch.where(batch.done, torch.randn(12, 3), values[1:])
+
+    def n_step(t, env, n):
+        *_, last = steps = walk(batch, t, env, n)
+        bootstrap = 0 if batch.terminated[last, env] else 0.9 ** len(steps) * next_values[last, env]
+        return float(sum(0.9**k * batch.rewards[s, env] for k, s in enumerate(steps)) + bootstrap - values[t, env])
+
+    mixture = {
+        "mc": {12: 1},
+        "nstep": {3: 1},
+        "gae": {n: 0.3 * 0.7 ** (n - 1) for n in range(1, 12)} | {12: 0.7**11},
+    }[advantage]
+    expected = [[sum(w * n_step(t, env, n) for n, w in mixture.items()) for env in range(3)] for t in range(12)]
+    np.testing.assert_allclose(wpo_spo.sampled_advantages(batch, values[:-1], next_values, args), expected, atol=1e-5)
+
+
+def test_replayed_returns_stop_at_episode_ends_and_bootstrap_through_truncation():
+    batch = random_batch()
+    assert (batch.done & ~batch.terminated).any() and batch.terminated.any()
+    starts = torch.cartesian_prod(torch.arange(12), torch.arange(3))
+    for (t, env), rewards, next_obs, discount in zip(starts.tolist(), *wpo_spo.multi_step(batch, *starts.T, 4, 0.9)):
+        *_, last = steps = walk(batch, t, env, 4)
+        torch.testing.assert_close(rewards, sum(0.9**k * batch.rewards[s, env] for k, s in enumerate(steps)))
+        assert next_obs == batch.next_obs[last, env]
+        assert float(discount) == pytest.approx(0 if batch.terminated[last, env] else 0.9 ** len(steps))
+
+
+def test_table_critic_solves_the_bellman_equation_of_its_replay():
+    batch, table = random_batch(steps=60), wpo_spo.Table(4, 1 - torch.eye(2).double())
+    table.probs[:] = tensor([[0.2, 0.8], [1, 0], [0.5, 0.5], [0.7, 0.3]])
+    policy, counts, rewards, moves = table.probs.numpy(), np.zeros(8), np.zeros(8), np.zeros((8, 4, 2))
+    for s, a, reward, arrival, terminated, _ in zip(*(field.flatten().tolist() for field in batch)):
+        counts[2 * s + a] += 1
+        rewards[2 * s + a] += reward
+        moves[2 * s + a, arrival] += policy[arrival] * (not terminated)
+    q = np.linalg.solve(np.diag(counts) - 0.8 * moves.reshape(8, 8), rewards).reshape(4, 2)
+    advantages, _ = wpo_spo.evaluate_table_replay(table, batch, Args(gamma=0.8, table_sweeps=100))
+    np.testing.assert_allclose(advantages, q - (policy * q).sum(1, keepdims=True), atol=1e-8)
+
+
+def test_the_replay_keeps_the_newest_steps():
+    batch, args = random_batch(), Args(num_envs=3, buffer_size=50)
+    replay = wpo_spo.remember(batch._replace(rewards=-batch.rewards), batch, args)
+    assert replay.rewards.equal(torch.cat([-batch.rewards[-4:], batch.rewards]))

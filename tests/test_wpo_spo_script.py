@@ -1,0 +1,294 @@
+"""wpo_spo.py as its users meet it: their own envs, cost files, mistakes, and interrupted runs."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import filelock
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import wpo_spo
+from wpo_spo import RunError
+
+SMALL = "--no-cuda --num-envs 2 --num-steps 32 --critic-epochs 1 --replay-states 32 --minibatch-size 32"
+
+
+class Match(gym.Env):
+    """One-step episodes that pay for the action that goes with one of two observations."""
+
+    def __init__(self, observations, actions, cues, answers, scale=1.0):
+        self.observation_space, self.action_space = observations, actions
+        self.cues, self.answers, self.scale = cues, answers, scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.case = self.np_random.integers(2)
+        return self.cues[self.case], {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        hit = np.abs(action - self.answers[self.case]).max() < 1
+        return self.cues[self.case], self.scale * hit, True, False, {}
+
+
+def needs_an_extra():
+    raise gym.error.DependencyNotInstalled("run `pip install it`")
+
+
+def register(name, *args):
+    gym.register(f"{name}-v0", lambda: Match(*args), disable_env_checker=True)
+
+
+OFFSET, FAR = spaces.Discrete(3, start=-1), np.float32([[5000, 1], [5001, 1]])
+register("OwnTable", spaces.Discrete(2, start=7), OFFSET, [7, 8], [-1, 1])
+register("OwnDict", spaces.Dict(x=spaces.Box(0, 1e4, (2,))), OFFSET, [{"x": x} for x in FAR], [-1, 1], 1e-3)
+register("OwnBox", spaces.Discrete(2), spaces.Box(10, 14, (1, 1)), [0, 1], [10, 14], 1e3)
+register("Buttons", spaces.Discrete(2), spaces.MultiBinary(3), [0, 1], [0, 0])
+register("Unbounded", spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (1,)), [0, 1], [0, 0])
+register("Pixels", spaces.Box(0, 255, (8, 8, 3), np.uint8), OFFSET, [], [])
+register("Lists", spaces.Sequence(spaces.Discrete(2)), OFFSET, [], [])
+register("Vast", spaces.Discrete(10**13), OFFSET, [0, 1], [0, 0])
+register("Broken", spaces.Discrete(2), OFFSET, [0, 1], [0, 0], float("nan"))
+gym.register("NeedsExtra-v0", needs_an_extra)
+
+
+def train(folder, flags, *more):
+    wpo_spo.train(wpo_spo.parse_args([*SMALL.split(), *flags.split(), *map(str, more), "--run-dir", str(folder)]))
+    return read_rows(folder)
+
+
+def read_rows(folder):
+    with open(folder / "metrics.csv") as file:
+        return [{k: v for k, v in row.items() if k not in ("sps", "elapsed_seconds")} for row in csv.DictReader(file)]
+
+
+@pytest.mark.parametrize(("algo", "advantage"), [("wpo", "q"), ("spo", "gae"), ("kl", "mc"), ("wpo", "nstep")])
+@pytest.mark.parametrize(("env", "best"), [("OwnTable-v0", 1), ("OwnDict-v0", 1e-3), ("OwnBox-v0", 1e3)])
+def test_it_learns_a_users_env_whatever_its_spaces_and_units(tmp_path, env, best, algo, advantage):
+    flags = f"--env-id {env} --algo {algo} --advantage {advantage} --delta 0.2 --total-timesteps 1280 --hidden-size 32"
+    rows = train(tmp_path, flags, "--learning-rate", 0.005, "--critic-epochs", 1 if advantage == "q" else 4)
+    returns = [float(row["train_return"]) / best for row in rows]
+    assert returns[0] < 0.5 and np.mean(returns[-3:]) > 0.8
+    assert max(float(row["target_distance"]) for row in rows) <= 0.2
+
+
+def test_the_defaults_solve_cliff_walking(tmp_path):
+    wpo_spo.train(wpo_spo.Args(env_id="CliffWalking-v1", total_timesteps=30_000, run_dir=str(tmp_path)))
+    rows = read_rows(tmp_path)
+    assert float(rows[-1]["train_return"]) == -13
+    assert float(rows[0]["realised_distance"]) == pytest.approx(0.02)
+
+
+def test_the_run_folder_and_ordinary_spellings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = "--env_id cartpole-V1 --algo SPO --beta-schedule Optimal_Then_Fix --total_timesteps 2e2 --seed 99999999999"
+    wpo_spo.train(wpo_spo.parse_args([*SMALL.split(), *flags.split()]))
+    (folder,) = tmp_path.glob("runs/CartPole-v1__wpo_spo__99999999999__*")
+    rows = read_rows(folder)
+    assert [row["global_step"] for row in rows] == ["64", "128", "192"]
+    assert len({row["beta"] for row in rows}) == 1
+    assert json.loads((folder / "config.json").read_text())["settings"]["delta"] == 0.03
+    assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == 192
+    events = EventAccumulator(str(folder)).Reload()
+    for tag, column in (("charts/episodic_return", "train_return"), ("charts/realised_distance", "realised_distance")):
+        assert [e.value for e in events.Scalars(tag)] == pytest.approx([float(r[column]) for r in rows if r[column]])
+
+
+def test_a_truncated_step_keeps_its_true_next_observation():
+    args = wpo_spo.Args(max_episode_steps=3, hidden_size=8)
+    player = wpo_spo.Player(wpo_spo.make_env(args))
+    batch, episodes = wpo_spo.collect_rollout(wpo_spo.make_agent(player.env, args), [player], 7, torch.device("cpu"))
+    assert episodes == {"train_return": 3, "train_episodes": 2, "train_length": 3}
+    assert batch.done.flatten().tolist() == [0, 0, 1, 0, 0, 1, 0] and not batch.terminated.any()
+    position, speed = batch.obs[..., 0], batch.obs[..., 1]
+    torch.testing.assert_close(batch.next_obs[..., 0], position + 0.02 * speed)  # CartPole's Euler step
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,4\n2,0,4.5\n4,4,0\n",
+        "0 1   4\n  2 0 4.5\n4 4 0",
+        "0;1;4;\r\n;;;\r\n2; 0; 4.5;\r\n\r\n4;4;0;\r\n",
+        "\ufeff0\t1\t4\n2\t0\t45e-1\n4\t4\t0.0\n\t\t\n",
+        '# left, right, pickup\n"0", "1", "4"\n2, 0, 4.5  # from right\n4, 4, 0\n,,\n',
+    ],
+)
+def test_cost_files_as_people_save_them(tmp_path, text):
+    (path := tmp_path / "my costs.txt").write_bytes(text.encode())
+    assert wpo_spo.read_cost_matrix(str(path), 3).tolist() == [[0, 1, 4], [2, 0, 4.5], [4, 4, 0]]
+
+
+def test_a_cost_files_rows_are_the_old_actions(tmp_path):
+    (path := tmp_path / "costs.csv").write_text(
+        "0,1,9\n9,0,9\n9,9,0\n"
+    )  # only moving from the first to the second is cheap
+    cost = wpo_spo.read_cost_matrix(str(path), 3)
+    problem = wpo_spo.Problem(torch.eye(3).double()[:1], torch.eye(3).double()[1:2], torch.ones(1).double(), cost)
+    assert wpo_spo.wpo_step(problem, beta=0.5).probs.tolist() == [[0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1,1\n\n1,0,-2\n1,1,0", "line 3, column 3: a cost must be finite and 0 or more, not -2"),
+        ("0,nan,1\n1,0,1\n1,1,0", "line 1, column 2: a cost must be finite"),
+        ("0,1,1\n1,0,1\ninf,1,0", "line 3, column 1: a cost must be finite"),
+        ("0,1,1\n1,3,1\n1,1,0", "line 2, column 2: the diagonal must be 0, not 3"),
+        ("0,1\n1,0", "line 1 is row 1 and has 2 entries; the env has 3 actions"),
+        ("0,1,1\n1,0,1", "ends after 2 row"),
+        ("0,1,1\n1,0,1\n1,1,0\n1,1,1", "line 4 is row 4"),
+        ("0,,1\n1,0,1\n1,1,0", "line 1, column 2: '' is not a number"),
+        ("0;1,5;1\n1;0;1\n1;1;0", "'1,5' is not a number. Write decimals with a point"),
+        ("", "ends after 0 row"),
+    ],
+)
+def test_bad_cost_files_are_refused_with_the_place(tmp_path, text, message):
+    (path := tmp_path / "costs.csv").write_text(text)
+    with pytest.raises(RunError, match=message):
+        train(tmp_path / "run", "--env-id OwnTable-v0 --cost-matrix", path)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--env-id CartPol-v1", "Did you mean: `CartPole`"),
+        ("--env-id CartPole-v9", "v1"),
+        ("--env-id no_such_module:Env-v0", "PYTHONPATH"),
+        ("--env-id NeedsExtra-v0", "pip install it"),
+        ("--env-id Buttons-v0", "MultiBinary actions. Wrap it"),
+        ("--env-id Unbounded-v0", "finite bounds"),
+        ("--env-id Pixels-v0", "images"),
+        ("--env-id Lists-v0", "Sequence observations"),
+        ("--env-id Vast-v0", "GB of memory"),
+        ("--env-id Pendulum-v1 --cost-matrix costs.csv", "for discrete actions"),
+        ("--algo kl --cost-matrix costs.csv", "no account of costs"),
+        ("--cost-matrix no-such-file.csv", "No such file"),
+        ("--algo ppo", "Choose from: wpo, spo, kl"),
+        ("--delta 0", "--delta must be finite and above 0"),
+        ("--sinkhorn-lambda nan", "--sinkhorn-lambda must be finite"),
+        ("--gamma 1.5", "--gamma must be at most 1"),
+        ("--seed -1", "--seed must be finite and 0 or more"),
+        ("--num-particles 3", "must be even"),
+        ("--total-timesteps 10", "--total-timesteps 10 is less than one iteration"),
+        ("--buffer-size 10", "--buffer-size 10 is less than one iteration"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_folder(tmp_path, flags, message):
+    with pytest.raises(RunError, match=message) as error:
+        train(tmp_path / "run", flags)
+    assert "\n" not in str(error.value)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [("--env-id Broken-v0", "non-finite reward"), ("--learning-rate 1e25", "diverged")]
+)
+def test_non_finite_numbers_stop_the_run_and_spare_the_checkpoint(tmp_path, flags, message):
+    with pytest.raises(RunError, match=message):
+        train(tmp_path, flags)
+    state = torch.load(tmp_path / "checkpoint.pt", weights_only=True)
+    assert all(tensor.isfinite().all() for tensor in state["agent"].values())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--env-id FrozenLake-v1 --buffer-size 150",
+        "--env-id Taxi-v4 --advantage gae --beta-schedule optimal-then-decay --solve-fraction 0",
+        "--env-id CartPole-v1 --advantage nstep --algo kl",
+        "--env-id Pendulum-v1 --algo spo",
+        "--env-id Hopper-v5",
+    ],
+)
+def test_an_extended_run_logs_what_an_undisturbed_one_does(tmp_path, flags):
+    if "Hopper" in flags:
+        pytest.importorskip("mujoco")
+    whole = train(tmp_path / "whole", flags, "--total-timesteps", 320)
+    train(tmp_path / "parts", flags, "--total-timesteps", 192)
+    assert train(tmp_path / "parts", flags, "--total-timesteps", 320) == whole
+    assert train(tmp_path / "other", flags, "--total-timesteps", 128, "--seed", 2) != whole[:2]
+
+
+def test_an_env_that_cannot_repeat_its_episode_starts_a_new_one(capsys):
+    player = wpo_spo.Player(gym.make("CartPole-v1"))
+    player.step(0)
+    player.load_state_dict(player.state_dict() | {"obs": [0.0] * 4})
+    assert player.actions == [] and "does not repeat" in capsys.readouterr().out
+
+
+def test_a_run_folder_is_protected(tmp_path, capsys):
+    (costs := tmp_path / "costs.csv").write_text("0,2,2\n2,0,2\n2,2,0")
+    folder, flags = tmp_path / "my run", "--env-id OwnTable-v0 --total-timesteps 128"
+    rows = train(folder, flags, "--cost-matrix", costs)
+    assert float(rows[0]["realised_distance"]) == pytest.approx(0.02)
+    assert train(folder, flags, "--cost-matrix", costs.rename(tmp_path / "moved.csv")) == rows
+    assert "is finished" in capsys.readouterr().out
+    with pytest.raises(RunError, match="other costs"):
+        train(folder, flags)
+    with pytest.raises(RunError, match="--algo was wpo, not spo"):
+        train(folder, flags, "--algo", "spo")
+    with filelock.FileLock(folder / ".lock"), pytest.raises(RunError, match="in use by a live run"):
+        train(folder, flags)
+    (folder / "checkpoint.pt").write_bytes(b"cut short")
+    with pytest.raises(RunError, match="damaged"):
+        train(folder, flags)
+    assert (folder / "checkpoint.pt").read_bytes() == b"cut short" and read_rows(folder) == rows
+
+
+@pytest.mark.parametrize(
+    ("stop", "flags", "extra"),
+    [
+        (signal.SIGKILL, "--env-id Pendulum-v1", "--checkpoint-interval 0"),
+        (signal.SIGTERM, "--env-id Taxi-v4", "--track"),
+    ],
+)
+def test_a_lone_copy_that_is_killed_resumes_exactly(tmp_path, stop, flags, extra):
+    script, folder = shutil.copy(wpo_spo.__file__, tmp_path), tmp_path / "killed"
+    command = [sys.executable, script, *f"{SMALL} {flags} {extra} --total-timesteps 1e9 --run-dir killed".split()]
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    offline |= {f"WANDB_{kind}_DIR": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
+    with open(tmp_path / "log", "w") as log:
+        process = subprocess.Popen(command, cwd=tmp_path, env=os.environ | offline, stdout=log, stderr=log)
+    try:
+        while process.poll() is None and not ((folder / "metrics.csv").exists() and len(read_rows(folder)) > 3):
+            time.sleep(0.02)
+        process.send_signal(stop)
+        status = process.wait(120)
+    finally:
+        process.kill()
+    assert status == (-stop if stop == signal.SIGKILL else 128 + stop), (tmp_path / "log").read_text()
+    assert bool(list(folder.glob("wandb/offline-run-*/*.wandb"))) == (extra == "--track")
+    steps = torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"]
+    assert steps >= 128
+    total = ("--total-timesteps", steps + 256)
+    assert train(folder, flags, *total) == train(tmp_path / "whole", flags, *total)
+
+
+def test_main_reports_a_mistake_without_a_traceback(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["wpo_spo.py", "--algo", "ppo"])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with pytest.raises(SystemExit, match="^error: --algo 'ppo' is unknown"):
+        wpo_spo.main()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("advantage", ["q", "gae"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_a_gpu_run_resumes_on_either_device(tmp_path, env, advantage):
+    for steps, device in ((128, "--cuda"), (256, "--cuda"), (384, "--no-cuda")):
+        flags = f"{SMALL.removeprefix('--no-cuda')} {device} --env-id {env} --advantage {advantage}".split()
+        wpo_spo.train(wpo_spo.parse_args([*flags, "--total-timesteps", str(steps), "--run-dir", str(tmp_path)]))
+        assert (json.loads((tmp_path / "config.json").read_text())["device"] == "cpu") == (device == "--no-cuda")
+    assert len(read_rows(tmp_path)) == 6
