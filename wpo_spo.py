@@ -460,7 +460,7 @@ class GaussianActor(nn.Module):
         return torch.distributions.Normal(mean[:, None], std[:, None], validate_args=False).log_prob(actions).sum(-1)
 
     def entropy(self, obs: Tensor) -> Tensor:
-        return torch.distributions.Normal(*self(obs), validate_args=False).entropy().sum(1)
+        return (self(obs)[1].log() + math.log(2 * math.pi * math.e) / 2).sum(1)
 
     def distance(self, old: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor], algo: str) -> Tensor:
         return gaussian_distance(old, new, algo)
@@ -601,7 +601,7 @@ def evaluate_table_replay(table: Table, replay: Batch, args: Args) -> tuple[Tens
     """Sweeps of expected SARSA over the replay. Returns (states, actions) advantages and the last sweep's loss."""
     pairs = (replay.obs * table.q.shape[1] + replay.actions).flatten()
     counts = torch.bincount(pairs, minlength=table.q.numel()).view_as(table.q)
-    table.tried |= counts > 0
+    table.tried[counts > 0] = True
     rewards = group_mean(pairs, replay.rewards.double(), table.q)
     # Identical transitions are merged, so that a sweep costs no more as the replay fills.
     goes_on, num_states = ~replay.terminated.flatten(), len(table.q)
@@ -612,7 +612,7 @@ def evaluate_table_replay(table: Table, replay: Batch, args: Args) -> tuple[Tens
         values = (table.probs * table.q).sum(1)
         targets = rewards.flatten().index_add(0, source, discount * values[arrival]).view_as(table.q)
         errors = torch.where(counts > 0, targets - table.q, 0)
-        table.q += errors
+        table.q.add_(errors)
         table.q[~table.tried] = table.q[table.tried].max()  # optimism makes the policy try everything
     return table.q - (table.probs * table.q).sum(1, keepdim=True), float((counts * errors**2).sum() / counts.sum())
 
@@ -620,7 +620,7 @@ def evaluate_table_replay(table: Table, replay: Batch, args: Args) -> tuple[Tens
 def evaluate_table_on_policy(table: Table, batch: Batch, args: Args) -> tuple[Tensor, float]:
     """Algorithm 1 on a table: the mean estimate for each state and action, 0 where untaken, and a step on V."""
     estimates = sampled_advantages(batch, table.values[batch.obs], table.values[batch.next_obs], args)
-    table.values += args.table_learning_rate * group_mean(batch.obs, estimates, table.values)
+    table.values.add_(args.table_learning_rate * group_mean(batch.obs, estimates, table.values))
     return group_mean(batch.obs * table.q.shape[1] + batch.actions, estimates, table.q), float(
         estimates.square().mean()
     )
@@ -637,7 +637,7 @@ def fit_critic_replay(nets: Networks, optimizer: torch.optim.Optimizer, replay: 
     """Multi-step expected SARSA on the replay. A round computes its targets at once, then regresses on them."""
     assert args.td_steps is not None
     size, losses = MINIBATCHES_PER_ROUND * args.minibatch_size, []
-    slow, fast = list(nets.slow_critic.parameters()), list(nets.critic.parameters())
+    slow, fast = ([p.detach() for p in critic.parameters()] for critic in (nets.slow_critic, nets.critic))
     for _ in range(args.critic_epochs):
         with torch.no_grad():
             step, env = (torch.randint(n, (size,), device=replay.done.device) for n in replay.done.shape)
@@ -649,8 +649,7 @@ def fit_critic_replay(nets: Networks, optimizer: torch.optim.Optimizer, replay: 
             data = nets.standardise(replay.obs[step, env]), replay.actions[step, env][:, None], returns
         for obs, actions, targets in zip(*(x.split(args.minibatch_size) for x in data)):
             losses.append(descend(optimizer, (nets.critic(obs, actions)[..., 0] - targets).square().mean()))
-            with torch.no_grad():
-                torch._foreach_lerp_(slow, fast, args.polyak)
+            torch._foreach_lerp_(slow, fast, args.polyak)
     return float(torch.stack(losses).mean())
 
 
@@ -744,6 +743,7 @@ CHARTS = {  # TensorBoard's tags; every other column goes under losses/
     "realised_distance": "charts/realised_distance",
     "sps": "charts/SPS",
     "elapsed_seconds": "charts/elapsed_seconds",
+    "cpu_seconds": "charts/cpu_seconds",
 }
 
 
@@ -839,7 +839,7 @@ class Run:
         self.device, self.dir = next(agent.buffers()).device, make_run_dir(args)
         self.config = describe_run(args, self.device)
         self.batch_size = args.num_envs * args.num_steps
-        self.iteration, self.seconds, self.metrics, self.beta = 0, 0.0, "", 0.0
+        self.iteration, self.seconds, self.cpu_seconds, self.metrics, self.beta = 0, 0.0, 0.0, "", 0.0
         self.replay: Batch | None = None
         self.wandb: Any = None
 
@@ -895,7 +895,8 @@ class Run:
             player.load_state_dict(saved)
         self.beta, self.replay = state["beta"], state["replay"] and Batch(*(x.to(self.device) for x in state["replay"]))
         self.config["run_id"] = state["config"]["run_id"]
-        self.iteration, self.seconds, self.metrics = state["iteration"], state["seconds"], state["metrics"]
+        self.iteration, self.metrics = state["iteration"], state["metrics"]
+        self.seconds, self.cpu_seconds = state["seconds"], state["cpu_seconds"]
 
     def start_files(self) -> None:
         """The checkpoint goes first: the rest is rebuilt from it, which drops rows logged after it was written."""
@@ -932,6 +933,7 @@ class Run:
             "iteration": self.iteration,
             "global_step": self.iteration * self.batch_size,
             "seconds": self.seconds,
+            "cpu_seconds": self.cpu_seconds,
             "metrics": self.metrics,
             "beta": self.beta,
             "agent": cpu_copy(self.agent.state_dict()),
@@ -952,13 +954,14 @@ class Run:
             return
         with tqdm(total=last * size, initial=self.iteration * size, unit=" steps", unit_scale=True) as progress:
             progress.set_postfix_str("no returns yet")
-            clock = time.monotonic()
+            clock, cpu_start = time.monotonic(), time.process_time() - self.cpu_seconds
             for self.iteration in range(first, last + 1):
                 seed_everything(self.args.seed, self.iteration)
                 yield self.iteration
                 seconds, clock = time.monotonic() - clock, time.monotonic()
-                self.seconds += seconds
-                self.write_row(self.row | {"sps": round(size / seconds, 1), "elapsed_seconds": round(self.seconds, 2)})
+                self.seconds, self.cpu_seconds = self.seconds + seconds, time.process_time() - cpu_start
+                times = {"elapsed_seconds": round(self.seconds, 2), "cpu_seconds": round(self.cpu_seconds, 2)}
+                self.write_row(self.row | {"sps": round(size / seconds, 1), **times})
                 self.snapshot()
                 if time.monotonic() - self.saved_at >= self.args.checkpoint_interval:
                     self.writer.flush()
@@ -1090,7 +1093,8 @@ def read_cost_matrix(path: str, num_actions: int) -> Tensor:
         lines = Path(path).expanduser().read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         raise RunError(f"--cost-matrix {path} cannot be read as UTF-8 text: {error}") from error
-    shape, rows = f"the env has {num_actions} actions, so the file needs {num_actions} x {num_actions} numbers", []
+    shape = f"the env has {num_actions} actions, so the file needs {num_actions} x {num_actions} numbers"
+    rows: list[list[float]] = []
     for number, line in enumerate(lines, 1):
         place, text = f"--cost-matrix {path}, line {number}", line.partition("#")[0].replace('"', "").strip(",; \t")
         if not text:
