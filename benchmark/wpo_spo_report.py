@@ -1,0 +1,147 @@
+"""A figure and a table for each WPO/SPO study, and one page that shows them all."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from benchmark.curves import bin_returns, fill_gaps, final_return, read_metrics
+from benchmark.plotting import COLORS, plot_band, save_figure
+from benchmark.wpo_spo_plan import TASKS, Variant
+
+BINS = 20
+TITLES = {
+    "returns": "Returns with default settings",
+    "hopper": "Hopper",
+    "baselines": "Beside Stable-Baselines3 (slide 28)",
+    "grid": "The grid world (slides 17 and 18)",
+    "beta": "The four settings of β (slide 27)",
+    "lambda": "Sinkhorn's λ (slide 27)",
+    "nchain": "NChain by number of advantage samples (slide 29)",
+}
+METHOD_COLORS = dict(zip(("WPO", "SPO", "KL", "PPO", "TRPO", "A2C"), (*COLORS[:5], COLORS[6])))
+INTRODUCTION = """# WPO and SPO studies
+
+Returns are those of training episodes. The final return covers the episodes that end in the last tenth of a run. The
+whole-run mean weighs each twentieth of a run equally. ± is a standard error over seeds; a curve is the mean over seeds,
+in a band of one standard deviation. CPU seconds are a run's process time without start-up, as a median over seeds.
+"""
+
+
+def read_seeds(variant: Variant, out: Path) -> tuple[list[pd.DataFrame], list[str]]:
+    """The finished runs, and a note on each of the others, which are left out rather than averaged in."""
+    tables, notes = [], []
+    for seed in range(1, variant.seeds + 1):
+        path, name = variant.run_dir(out, seed) / "metrics.csv", f"{variant.panel}, {variant.label}, seed {seed}"
+        try:
+            table = read_metrics(path)
+        except ValueError as error:
+            notes.append(f"{name}: {error if path.exists() else 'not started'}")
+            continue
+        steps = [0, *table["global_step"]]
+        if steps[-1] >= variant.last_step:
+            tables.append(table)
+        else:
+            notes.append(f"{name}: at step {steps[-1]:,.0f} of {variant.steps:,}")
+    return tables, notes
+
+
+def edges(variant: Variant) -> np.ndarray:
+    return np.linspace(0, variant.steps, BINS + 1)
+
+
+def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]:
+    finals = pd.Series([final_return(table, variant.steps) for table in tables], dtype=float)
+    curves = [pd.Series(bin_returns(table, edges(variant))).interpolate(limit_direction="both") for table in tables]
+    whole_run = pd.Series([curve.mean() for curve in curves], dtype=float)
+    seconds = pd.Series([table.iloc[-1].get("cpu_seconds") for table in tables], dtype=float)
+    return {
+        "task": variant.panel,
+        "method": variant.label,
+        "steps": variant.steps,
+        "seeds": len(tables),
+        "final_median": finals.median(skipna=False),
+        "final_min": finals.min(skipna=False),
+        "final_max": finals.max(skipna=False),
+        "final_mean": finals.mean(skipna=False),
+        "final_se": finals.sem(skipna=False),
+        "whole_run_mean": whole_run.mean(skipna=False),
+        "whole_run_se": whole_run.sem(skipna=False),
+        "cpu_seconds": seconds.median(),
+    }
+
+
+def number(value: float) -> str:
+    return "n/a" if math.isnan(value) else f"{value:.{0 if abs(value) >= 100 else 1}f}"
+
+
+def with_error(mean: float, error: float) -> str:
+    return number(mean) if math.isnan(error) else f"{number(mean)} ± {number(error)}"
+
+
+def markdown(summary: pd.DataFrame, with_targets: bool) -> str:
+    rows = []
+    for row in summary.to_dict("records"):
+        spread = f" ({number(row['final_min'])} to {number(row['final_max'])})" if row["seeds"] > 1 else ""
+        cells = {
+            "Task": row["task"],
+            "Method": row["method"],
+            "Steps": f"{row['steps']:,}",
+            "Seeds": str(row["seeds"]),
+            "Final: median (range)": number(row["final_median"]) + spread,
+        }
+        if with_targets:
+            target = TASKS[row["task"]][1]
+            cells["Target"] = f"{target}, {'met' if row['final_median'] >= target else 'not met'}"
+        else:
+            cells["Final: mean"] = with_error(row["final_mean"], row["final_se"])
+        cells["Whole-run mean"] = with_error(row["whole_run_mean"], row["whole_run_se"])
+        rows.append(cells | {"CPU seconds": number(row["cpu_seconds"])})
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def draw(title: str, runs: dict[Variant, list[pd.DataFrame]]) -> Figure:
+    panels, labels = list(dict.fromkeys(v.panel for v in runs)), list(dict.fromkeys(v.label for v in runs))
+    columns, rows = min(len(panels), 3), math.ceil(len(panels) / 3)
+    figure = Figure(figsize=(max(4 * columns, 7), 3 * rows + 0.8), layout="constrained")
+    one_task = len({variant.env_id for variant in runs}) == 1
+    axes: dict[str, Axes] = {}
+    lines = {}
+    for index, panel in enumerate(panels, 1):
+        shared = axes.get(panels[0]) if one_task else None
+        axes[panel] = figure.add_subplot(rows, columns, index, sharey=shared, title=panel)
+        axes[panel].set(xlabel="steps", ylabel="return")
+    spare = [color for color in COLORS if color not in map(METHOD_COLORS.get, labels)]
+    for variant, tables in runs.items():
+        if tables:
+            curves = [fill_gaps(bin_returns(table, edges(variant))) for table in tables]
+            color = METHOD_COLORS.get(variant.label) or spare[labels.index(variant.label)]
+            style = "--" if variant.label == "SPO" else "-"  # WPO often lies right under it
+            lines[variant.label] = plot_band(
+                axes[variant.panel], edges(variant)[1:], curves, variant.label, color, ls=style
+            )
+    if lines:
+        figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=len(lines))
+    figure.suptitle(title)
+    return figure
+
+
+def write_report(studies: dict[str, list[Variant]], out: Path) -> Path:
+    page = [INTRODUCTION]
+    for study, variants in studies.items():
+        read = {variant: read_seeds(variant, out) for variant in variants}
+        runs = {variant: tables for variant, (tables, _) in read.items()}
+        summary = pd.DataFrame([summarise(variant, tables) for variant, tables in runs.items()])
+        summary.to_csv(out / f"{study}.csv", index=False)
+        save_figure(draw(TITLES[study], runs), out / study)
+        with_targets = study in ("returns", "hopper") and all(v.steps == TASKS[v.env_id][0] for v in variants)
+        page += [f"## {TITLES[study]}\n", f"![{TITLES[study]}]({study}.png)\n", markdown(summary, with_targets)]
+        if notes := [note for _, notes in read.values() for note in notes]:
+            print(f"warning: the {study} study leaves out {len(notes)} unfinished run(s), listed in the report")
+            page.append("Left out:\n\n" + "".join(f"- `{note}`\n" for note in notes))
+    (out / "report.md").write_text("\n".join(page), encoding="utf-8")
+    return out / "report.md"
