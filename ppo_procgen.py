@@ -653,6 +653,8 @@ class Run:
             raise RunError(f"the checkpoint in --run-dir {self.dir} does not fit this script's networks") from error
         self.config["run_id"] = state["config"]["run_id"]
         self.iteration, self.seconds, self.metrics = state["iteration"], state["seconds"], state["metrics"]
+        if not (self.dir / "metrics.csv").exists():
+            write_atomically(self.dir / "metrics.csv", self.metrics.encode())
 
     def start_files(self) -> None:
         """The checkpoint goes first: the rest is rebuilt from it, which drops rows logged after it was written."""
