@@ -1,0 +1,30 @@
+# make train ARGS="--env-id bigfish"    make test    (add PYTHON=python3.11 to choose the Python for .venv)
+SCRIPT ?= ppo_dualadv_procgen.py
+ARGS ?= --env-id fruitbot --alpha 1.0
+unexport PYTHON
+
+.PHONY: train test lint setup dev
+train: setup
+	.venv/bin/python "$(SCRIPT)" $(ARGS)
+
+test: dev
+	.venv/bin/python -m pytest
+
+lint: dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+setup: .venv/.installed
+	@bash install/system_libraries.sh .venv/bin/python
+
+dev: setup .venv/.installed-dev
+
+.venv/.installed: requirements.txt constraints.txt
+	@bash install/venv.sh "$(PYTHON)"
+	.venv/bin/python -m pip install -c constraints.txt -r requirements.txt
+	@touch $@
+
+.venv/.installed-dev: .venv/.installed pyproject.toml
+	.venv/bin/python -m pip install -c constraints.txt -e ".[dev,baselines]"
+	@touch $@
