@@ -1,0 +1,1 @@
+"""Sweeps, reports, evaluation and timing: what a training run does not need."""

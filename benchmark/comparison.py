@@ -1,0 +1,164 @@
+"""Bring runs onto equal terms, say what is missing or unequal, and score them."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmark.curves import bin_returns, final_return
+from benchmark.published import RANGES
+from benchmark.runs import Run
+
+MAX_BINS = 100
+SPLITS = ("test", "train")
+MEASURES = ("whole_run", "final")
+FIRST = ("ppo", "ppo_procgen", "daac", "daac_procgen", "dualadv", "ppo_dualadv_procgen")  # the paper's order
+TASK_SETTINGS = ("distribution_mode", "num_levels", "start_level")
+
+Case = tuple[str, str, int]  # method, game, seed
+
+
+@dataclass
+class Comparison:
+    runs: list[Run]
+    steps: int
+    """every run is scored on its first `steps` steps"""
+    edges: np.ndarray
+    methods: list[str]
+    games: list[str]
+    shared_games: list[str]
+    """those that every method has and that can be normalised; aggregates use only these"""
+    scores: pd.DataFrame
+    """one row per method, game, seed, agent and split, with whole_run, final, curve and the range low..high"""
+    warnings: list[str]
+
+    def series(self) -> dict[str, tuple[str, int]]:
+        """The label of each curve or column, with its method and agent."""
+        agents = self.scores.groupby("method")["agent"].unique()
+        return {
+            f"{method} (agent {agent})" if len(agents[method]) > 1 else method: (method, agent)
+            for method in self.methods
+            for agent in sorted(agents[method])
+        }
+
+    def select(self, **values: Any) -> pd.DataFrame:
+        return self.scores[(self.scores[list(values)] == pd.Series(values)).all(axis=1)]
+
+    def normalised(self, method: str, split: str, measure: str) -> list[np.ndarray]:
+        """For each shared game, one score per run: the agents of a run are not independent, so they are averaged."""
+        rows = self.select(method=method, split=split)
+        scaled = (rows[measure] - rows["low"]) / (rows["high"] - rows["low"])
+        by_run = scaled.groupby([rows["game"], rows["seed"]]).agg(lambda agents: agents.mean(skipna=False))
+        return [by_run[game].dropna().to_numpy() for game in self.shared_games]
+
+
+def group(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return groups
+
+
+def differing(runs: list[Run]) -> list[str]:
+    names = dict.fromkeys(name for run in runs for name in run.settings)
+    return [name for name in names if len({json.dumps(run.settings.get(name)) for run in runs}) > 1]
+
+
+def separate_settings(runs: list[Run], warnings: list[str]) -> None:
+    """Runs that share a name but not their settings become separate methods."""
+    for method, alike in group(runs, lambda run: run.method).items():
+        if names := differing(alike):
+            warnings.append(f"The runs named {method} differ in {', '.join(names)}, so they are shown apart.")
+            for run in alike:
+                run.method += " [" + ", ".join(f"{name}={run.settings.get(name)}" for name in names) + "]"
+
+
+def drop_repeats(runs: list[Run], warnings: list[str]) -> list[Run]:
+    kept = []
+    for repeats in group(runs, lambda run: (run.method, run.game, run.seed)).values():
+        kept.append(longest := max(repeats, key=lambda run: run.steps))
+        warnings += [
+            f"{run.name} is left out: it repeats the seed of {longest.name}." for run in repeats if run is not longest
+        ]
+    return kept
+
+
+def equalise_lengths(runs: list[Run], steps: int | None, warnings: list[str]) -> tuple[list[Run], int]:
+    """By default the shortest run sets the length, unless it is under half the longest: then it is left out."""
+    longest = max(run.steps for run in runs)
+    if not longest:
+        raise ValueError("no run has finished an iteration yet")
+    steps = steps or min(run.steps for run in runs if 2 * run.steps >= longest)
+    if steps > longest:
+        raise ValueError(f"--steps {steps:,} is more than the longest run has: {longest:,}")
+    for run in runs:
+        if run.steps < steps:
+            warnings.append(f"{run.name} is left out: it is unfinished or too short, at {run.steps:,} steps.")
+        elif run.steps < run.planned_steps:
+            warnings.append(f"{run.name} is unfinished: {run.steps:,} of {run.planned_steps:,} steps.")
+    if cut := sum(run.steps > steps for run in runs):
+        warnings.append(f"Unequal lengths: {cut} run(s) of up to {longest:,} steps are cut to {steps:,} (see --steps).")
+    return [run for run in runs if run.steps >= steps], steps
+
+
+def find_gaps(runs: list[Run], expected: set[Case]) -> list[str]:
+    present = {(run.method, run.game, run.seed) for run in runs}
+    named = {(run.method.partition(" [")[0], run.game, run.seed) for run in runs}
+    grid = set(itertools.product(*(set(axis) for axis in zip(*present))))
+    missing = defaultdict(list)
+    for method, game, seed in sorted((grid | (expected - named)) - present):
+        missing[method, game].append(str(seed))
+    return [f"Missing: {method} on {game}, seed {', '.join(seeds)}." for (method, game), seeds in missing.items()]
+
+
+def find_mismatches(runs: list[Run]) -> list[str]:
+    warnings = []
+    if names := [name for name in differing(runs) if name in TASK_SETTINGS]:
+        warnings.append(f"The methods played different levels ({', '.join(names)}), so they are not comparable.")
+    for method, alike in group(runs, lambda run: run.method).items():
+        if len({file.read_bytes() for run in alike for file in run.path.glob("script.py")}) > 1:
+            warnings.append(f"The runs of {method} were started from different versions of its script.")
+        if len({tuple(run.agents) for run in alike}) > 1:
+            warnings.append(f"The runs of {method} did not all log the same agents.")
+    return warnings
+
+
+def score(run: Run, edges: np.ndarray) -> Iterable[dict[str, Any]]:
+    low, high = RANGES.get(run.game, {}).get(run.settings["distribution_mode"], (np.nan, np.nan))
+    for (agent, rows), split in itertools.product(run.agents.items(), SPLITS):
+        curve = bin_returns(rows, edges, split)
+        place = {"method": run.method, "game": run.game, "seed": run.seed, "agent": agent, "split": split}
+        returns = {"whole_run": pd.Series(curve).mean(), "final": final_return(rows, edges[-1], split)}
+        yield place | returns | {"curve": curve, "low": low, "high": high, "run": run.name}
+
+
+def compare(runs: list[Run], steps: int | None = None, expected: Iterable[Case] = ()) -> Comparison:
+    """Raises ValueError if there is nothing to compare."""
+    warnings: list[str] = []
+    separate_settings(runs, warnings)
+    runs, steps = equalise_lengths(drop_repeats(runs, warnings), steps, warnings)
+    warnings += find_gaps(runs, set(expected)) + find_mismatches(runs)
+
+    iterations = min((rows["global_step"] <= steps).sum() for run in runs for rows in run.agents.values())
+    if not iterations:
+        raise ValueError(f"--steps {steps:,} is less than one iteration")
+    edges = np.linspace(0, steps, min(MAX_BINS, iterations) + 1)
+    scores = pd.DataFrame([row for run in runs for row in score(run, edges)])
+    for (split, never), rows in scores[scores["final"].isna()].groupby(["split", scores["whole_run"].isna()]):
+        when, names = "at all" if never else "in the last tenth", ", ".join(rows["run"].unique())
+        warnings.append(f"No {split} episode ended {when}, so that score is missing, in: {names}.")
+
+    methods = sorted(set(scores["method"]), key=lambda name: (FIRST.index(name) if name in FIRST else len(FIRST), name))
+    by_game = dict(list(scores.groupby("game")))
+    shared = [
+        g for g, rows in by_game.items() if rows["method"].nunique() == len(methods) and rows["low"].notna().all()
+    ]
+    if others := [game for game in by_game if game not in shared]:
+        reason = "a method lacks it, or its mode has no published range of returns"
+        warnings.append(f"Normalised scores leave out {', '.join(others)}: {reason}.")
+    return Comparison(runs, steps, edges, methods, list(by_game), shared, scores, warnings)

@@ -1,0 +1,55 @@
+"""Scores with 95% bootstrap intervals. Aggregates over games follow Agarwal et al. (2021)."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+RESAMPLES = 10_000
+
+
+class Estimate(NamedTuple):
+    """None where there is too little data to say."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+
+    def text(self, digits: int = 2) -> str:
+        if self.value is None:
+            return "–"
+        interval = "" if self.low is None else f" [{self.low:.{digits}f}, {self.high:.{digits}f}]"
+        return f"{self.value:.{digits}f}{interval}"
+
+
+def estimate(statistic: Callable, samples: Sequence[np.ndarray]) -> Estimate:
+    """Each sample is resampled on its own, so one sample per game makes the bootstrap stratified."""
+    smallest = min(map(len, samples), default=0)
+    if smallest < 2:
+        return Estimate(float(statistic(*samples)) if smallest else None)
+    options = {"n_resamples": RESAMPLES, "batch": 1000, "method": "percentile", "rng": np.random.default_rng(0)}
+    result = stats.bootstrap(samples, lambda *resampled, axis: statistic(*resampled), vectorized=True, **options)
+    return Estimate(float(statistic(*samples)), *map(float, result.confidence_interval))
+
+
+def mean(values: np.ndarray) -> Estimate:
+    return estimate(lambda x: x.mean(-1), [values])
+
+
+def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
+    return estimate(lambda x, y: x.mean(-1) - y.mean(-1), [first, second])
+
+
+def interquartile_mean(scores_by_game: Sequence[np.ndarray]) -> Estimate:
+    return estimate(lambda *games: stats.trim_mean(np.concatenate(games, -1), 0.25, axis=-1), scores_by_game)
+
+
+def probability_of_improvement(ours: Sequence[np.ndarray], baseline: Sequence[np.ndarray]) -> Estimate:
+    """The chance that a random run beats a random run of the baseline on a random game. A tie counts half."""
+
+    def statistic(*samples: np.ndarray) -> np.ndarray:
+        pairs = zip(samples[: len(ours)], samples[len(ours) :], strict=True)
+        return np.mean([(np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) + 1) / 2 for x, y in pairs], axis=0)
+
+    return estimate(statistic, [*ours, *baseline])

@@ -1,0 +1,116 @@
+"""report.md: one page with the warnings, the runs behind the numbers, the figures and the tables."""
+
+import json
+from typing import Any
+
+from benchmark.comparison import MEASURES, SPLITS, Comparison, differing, group
+from benchmark.intervals import Estimate, interquartile_mean, probability_of_improvement
+from benchmark.markup import markdown, markdown_table
+from benchmark.runs import Run
+
+SCORES = (
+    "Returns are scaled to the published range of each game. IQM is the mean of the middle half of all runs' scores. "
+    "Brackets are 95% stratified bootstrap intervals; they need two seeds, and with three they are still too narrow. "
+    "The two agents of a run are averaged into one score, since they are not independent."
+)
+ROBUSTNESS = (
+    "From evaluate.py, with 95% intervals over episodes. A shift is the KL, in nats, between the policy on a frame "
+    "and on its twin. Read it with the entropy: a uniform policy (2.71) shifts by nothing."
+)
+
+
+def describe_loss(settings: dict[str, Any]) -> str:
+    if "attack_coef" not in settings:
+        return settings["algorithm"].upper()
+    alpha, coef, distill = settings["alpha"], settings["attack_coef"], settings["distill_coef"]
+    attack = f"{coef:g} × {settings['attack_divergence'].upper()}_other"
+    loss = "PPO" + (f" + {alpha:g} × " + (f"(KL_own − {attack})" if coef else "KL_own") if alpha else "")
+    loss += f" + {distill:g} × KL_peer" if distill else ""
+    printed = coef == 1 and settings["attack_divergence"] == "kl"
+    note = "no attack term" if not (alpha and coef) else "Eq. 19 as printed" if printed else "a changed attack term"
+    return f"{loss}: {note}, {settings['update_order']} updates"
+
+
+def listed(values: Any) -> str:
+    return ", ".join(map(str, sorted(set(values))))
+
+
+def runs_table(by_method: dict[str, list[Run]]) -> str:
+    rows = [["method", "loss, by its settings", "runs", "games", "seeds", "device"]]
+    for method, runs in by_method.items():
+        games, seeds, devices = (listed(getattr(run, name) for run in runs) for name in ("game", "seed", "device"))
+        rows.append([method, describe_loss(runs[0].settings), str(len(runs)), games, seeds, devices])
+    return markdown_table(rows)
+
+
+def settings_section(by_method: dict[str, list[Run]]) -> list[str]:
+    firsts = [runs[0] for runs in by_method.values()]
+    names = differing(firsts)
+    common = ", ".join(f"{name} = {value}" for name, value in firsts[0].settings.items() if name not in names)
+    rows = [["setting", *by_method]] + [[name, *(str(run.settings.get(name, "–")) for run in firsts)] for name in names]
+    return [markdown(f"All methods: {common}."), *([markdown_table(rows)] if names else [])]
+
+
+def scores_table(comparison: Comparison, measure: str, baseline: str | None) -> str:
+    rows = [["method", *(f"IQM, {split}" for split in SPLITS)]]
+    rows[0] += [f"P(better than {baseline}), {split}" for split in SPLITS] if baseline else []
+    scores = {(m, split): comparison.normalised(m, split, measure) for m in comparison.methods for split in SPLITS}
+    for method in comparison.methods:
+        row = [interquartile_mean(scores[method, split]).text(3) for split in SPLITS]
+        if method == baseline:
+            row += ["–"] * len(SPLITS)
+        elif baseline:
+            row += [probability_of_improvement(scores[method, s], scores[baseline, s]).text() for s in SPLITS]
+        rows.append([method, *row])
+    return markdown_table(rows)
+
+
+def evaluation_rows(run: Run) -> list[list[str]]:
+    evaluation, rows = json.loads((run.path / "evaluation.json").read_text(encoding="utf-8-sig")), []
+    for agent in evaluation["agents"]:
+        row = [run.method, run.game, str(run.seed), str(agent["agent"]), f"{evaluation['global_step']:,}"]
+        row += [str(evaluation["episodes"])]
+        row += [Estimate(**agent[name]).text() for name in ("train_return", "unseen_return", "gap", "entropy")]
+        for twin in ("background", "assets"):
+            row += [Estimate(**agent["policy_shift"][twin][name]).text() for name in ("kl", "agreement")]
+        rows.append(row)
+    return rows
+
+
+def robustness_section(runs: list[Run]) -> list[str]:
+    rows, problems = [], []
+    for run in (run for run in runs if (run.path / "evaluation.json").exists()):
+        try:
+            rows += evaluation_rows(run)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            problems.append(markdown(f"Warning: the evaluation.json of {run.name} cannot be read: {error!r}"))
+    header = ["method", "game", "seed", "agent", "steps", "episodes", "train return", "unseen return", "gap", "entropy"]
+    header += ["background shift", "same action", "asset shift", "same action"]
+    return ["## Robustness", ROBUSTNESS, markdown_table([header, *rows]), *problems] if rows or problems else []
+
+
+def make_page(comparison: Comparison, tables: str, baseline: str | None) -> str:
+    runs = sorted(comparison.runs, key=lambda run: (comparison.methods.index(run.method), run.game, run.seed))
+    by_method = group(runs, lambda run: run.method)
+    warnings = "\n".join(f"- Warning: {markdown(warning)}" for warning in comparison.warnings)
+    parts = [
+        "# Procgen report",
+        f"{len(runs)} runs, each scored on {comparison.steps:,} steps per agent. The paper's runs have 50M.",
+        warnings or "No run is missing or unequal.",
+        "## Runs",
+        runs_table(by_method),
+        "## Figures",
+        "![Figure 1: normalised return on train and test levels](figure1.png)",
+        "![Figure 5: test return on each game](figure5.png)",
+        "![Figure 6: train return on each game](figure6.png)",
+        "## Table 1",
+        f"The whole-run mean gives equal weight to {len(comparison.edges) - 1} ranges of steps, "
+        "less any in which no episode ended.",
+        tables,
+        "## Normalised scores",
+        SCORES + ("" if baseline else " There is no PPO to compare with: name a method with --baseline."),
+    ]
+    for measure in reversed(MEASURES):
+        title = f"Of the {measure.replace('_', '-')} return, over {listed(comparison.shared_games) or 'no game'}:"
+        parts += [markdown(title), scores_table(comparison, measure, baseline)]
+    return "\n\n".join([*parts, *robustness_section(runs), "## Settings", *settings_section(by_method)]) + "\n"

@@ -1,0 +1,72 @@
+"""Write Figures 1, 5 and 6, Table 1 and report.md for any folder of Procgen runs, finished or not."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from benchmark.comparison import Case, Comparison, compare
+from benchmark.figures import write_figures
+from benchmark.page import make_page
+from benchmark.runs import find_runs
+from benchmark.tables import write_tables
+
+
+@dataclass
+class Args:
+    runs: tyro.conf.Positional[Path] = Path("runs")
+    """a folder that holds run folders, at any depth"""
+    out: Path | None = None
+    """where to write the report (default: the folder of runs)"""
+    steps: float | None = None
+    """score the first STEPS steps, and leave out shorter runs (default: the length that the runs share)"""
+    baseline: str | None = None
+    """the method that the others are compared with (default: PPO)"""
+
+
+def choose_baseline(comparison: Comparison, wanted: str | None) -> str | None:
+    if wanted is None:
+        ppo = {run.method for run in comparison.runs if run.settings["algorithm"] == "ppo"}
+        return next((method for method in comparison.methods if method in ppo), None)
+    matches = [method for method in comparison.methods if method.lower() == wanted.lower()]
+    if not matches:
+        raise ValueError(f"--baseline {wanted!r} is not one of the methods: {', '.join(comparison.methods)}")
+    return wanted if wanted in matches else matches[0]
+
+
+def main(args: Args, expected: Iterable[Case] = ()) -> None:
+    """`expected` holds the runs that should exist, so that even a method with no run at all is flagged."""
+    folder, out = args.runs.expanduser(), (args.out or args.runs).expanduser()
+    if args.steps is not None and not 1 <= args.steps < 2**63:
+        sys.exit(f"error: --steps must be finite and 1 or more, not {args.steps}")
+    runs, errors = find_runs(folder)
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    if not runs:
+        sys.exit(f"error: {folder} holds no readable Procgen run (a folder with config.json and metrics.csv)")
+    try:
+        comparison = compare(runs, args.steps and int(args.steps) or None, expected)
+        baseline = choose_baseline(comparison, args.baseline)
+    except ValueError as error:
+        sys.exit(f"error: {error}")
+    for warning in comparison.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    comparison.warnings += [f"A run is left out: {error}" for error in errors]
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        write_figures(comparison, out)
+        page = make_page(comparison, write_tables(comparison, out), baseline)
+        (out / "report.md").write_text(page, encoding="utf-8")
+    except OSError as error:
+        sys.exit(f"error: cannot write the report to --out {out}: {error}")
+    print(f"Report: {out / 'report.md'}")
+    if errors:
+        sys.exit(f"error: the report leaves out {len(errors)} unreadable run(s), named above")
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Args, description=__doc__))
