@@ -1,0 +1,137 @@
+"""Measure a run's returns on training and unseen levels, and how far its policy shifts when only the looks change.
+
+Writes evaluation.json and a GIF for each agent in the run folder. It imports that folder's script.py to build the
+network, so evaluate only runs that you trust.
+"""
+
+import json
+import sys
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+import tyro
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from benchmark import intervals
+from benchmark.animation import make_gif
+from benchmark.episodes import TWINS, Episodes, Policy, play
+from benchmark.scripts import ROOT, load_script
+from ppo_procgen import RunError, make_env, read_checkpoint, write_atomically
+
+FORMAT_VERSION = 1
+LEVELS = 2**31 - 1
+
+
+@dataclass
+class Args:
+    run_dir: tyro.conf.Positional[Path]
+    """a run folder of a Procgen script"""
+    episodes: float = 100
+    """episodes for each agent on training levels, and as many on unseen ones"""
+    seed: int = 0
+    """picks the levels and the actions"""
+
+
+def as_policy(network: torch.nn.Module) -> Policy:
+    network.eval().requires_grad_(False)
+    return lambda frames: network(torch.from_numpy(frames))[0].numpy()
+
+
+def load_run(run_dir: Path) -> tuple[dict[str, Any], Any, list[Policy]]:
+    """The checkpoint, the run's Args and its policies, in fp32 on the CPU so that results repeat."""
+    if not (path := run_dir / "checkpoint.pt").is_file():
+        raise RunError(f"{path} does not exist. RUN_DIR must be the folder of one run.")
+    state = read_checkpoint(path)
+    if "distribution_mode" not in state["config"].get("settings", {}):
+        raise RunError(f"{path} is not from a Procgen script")
+    if not (script := run_dir / "script.py").exists():
+        script = ROOT / f"{state['config'].get('algorithm')}_procgen.py"
+    try:
+        module, settings = load_script(script), state["config"]["settings"] | {"bf16": False}
+        args = module.Args(**{f.name: settings[f.name] for f in fields(module.Args) if f.name in settings})
+        networks = [module.Network(args) for _ in state["agents"]]
+        for network, saved in zip(networks, state["agents"]):
+            network.load_state_dict(saved["network"])
+    except Exception as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise RunError(f"{path} does not fit the Args and Network of {script} ({cause})") from error
+    return state, args, [as_policy(network) for network in networks]
+
+
+def unseen_levels(start: int, count: int) -> dict[str, int]:
+    """The larger range beside the training levels. A run that trained on all levels has none, and gets all."""
+    if not count or count == LEVELS:
+        return {"start_level": 0, "num_levels": 0}
+    above = LEVELS - start - count
+    return (
+        {"start_level": start + count, "num_levels": above}
+        if above >= start
+        else {"start_level": 0, "num_levels": start}
+    )
+
+
+def summarise(train: Episodes, unseen: Episodes) -> dict[str, Any]:
+    def stored(estimate: intervals.Estimate) -> dict[str, float | None]:
+        return {name: None if value is None else round(value, 6) for name, value in estimate._asdict().items()}
+
+    means = {name: stored(intervals.mean(values)) for name, values in unseen.means.items()}
+    return {
+        "train_return": stored(intervals.mean(train.returns)),
+        "unseen_return": stored(intervals.mean(unseen.returns)),
+        "gap": stored(intervals.difference(train.returns, unseen.returns)),
+        "entropy": means["entropy"],
+        "policy_shift": {twin: {k: means[f"{twin}_{k}"] for k in ("kl", "agreement", "entropy")} for twin in TWINS},
+    }
+
+
+def show(result: dict[str, Any], prefix: str = "") -> None:
+    for name, value in result.items():
+        if "value" in value:
+            print(f"  {prefix + name:36}{intervals.Estimate(**value).text(3)}", flush=True)
+        else:
+            show(value, f"{prefix}{name}.")
+
+
+def evaluate(run_dir: Path, episodes: int, seed: int) -> None:
+    state, args, policies = load_run(run_dir)
+    make_env(args, 1)  # names a missing system library
+    game = {"env_name": args.env_id, "distribution_mode": args.distribution_mode}
+    levels = {
+        "train_levels": {"start_level": args.start_level, "num_levels": args.num_levels},
+        "unseen_levels": unseen_levels(args.start_level, args.num_levels),
+    }
+    if not levels["unseen_levels"]["num_levels"]:
+        print("warning: this run trained on all levels, so its unseen levels are a second sample of those")
+    agents = []
+    for number, policy in enumerate(policies, 1):
+        caption = f"{args.env_id}, agent {number} after {state['global_step']:,} steps"
+        print(f"{caption}: {episodes} episodes each on training and unseen levels, with 95% intervals", flush=True)
+        train = play(policy, episodes, game | levels["train_levels"], [], 2 * seed)
+        unseen = play(policy, episodes, game | levels["unseen_levels"], list(TWINS), 2 * seed + 1)
+        show(result := summarise(train, unseen))
+        agents.append({"agent": number, **result})
+        write_atomically(run_dir / f"evaluation-agent{number}.gif", make_gif(unseen.film, f"{caption}, unseen level"))
+    header = {"format_version": FORMAT_VERSION, "env_id": args.env_id, "global_step": state["global_step"]}
+    evaluation = header | {"episodes": episodes, "seed": seed, **levels, "agents": agents}
+    write_atomically(run_dir / "evaluation.json", json.dumps(evaluation, indent=2).encode() + b"\n")
+    print(f"Wrote {run_dir / 'evaluation.json'} and evaluation-agent*.gif")
+
+
+def main(args: Args) -> None:
+    if not (args.episodes >= 2 and args.episodes % 1 == 0):
+        sys.exit(f"error: --episodes must be a whole number, 2 or more, not {args.episodes:g}")
+    if args.seed < 0:
+        sys.exit(f"error: --seed must be 0 or more, not {args.seed}")
+    try:
+        evaluate(args.run_dir.expanduser(), int(args.episodes), args.seed)
+    except (RunError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Args, description=__doc__))

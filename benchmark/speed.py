@@ -1,0 +1,110 @@
+"""Time our scripts beside CleanRL's ppo_procgen.py, in steady state. Run it on an idle machine."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import torch
+import tyro
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from benchmark.markup import markdown_table
+from benchmark.timing import Sizes, Timing, install_peer, time_ours, time_peer
+
+PPO, DUAL, DAAC = "ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py"
+EAGER = "--no-bf16 --no-compile --no-channels-last --no-uint8-frames --no-pin-memory --no-fused-adam --no-reuse-memory"
+MINIBATCH = 2048
+
+
+@dataclass
+class Args:
+    parts: tuple[Literal["peer", "methods", "switches", "scaling"], ...] = ("peer", "methods", "scaling")
+    """peer: CleanRL and the eager path; methods: dual-agent, DAAC, test envs; switches: one at a time; scaling: 10 x"""
+    num_steps: int | None = None
+    """steps in a rollout of 64 envs (default: 256 on a GPU, 64 on CPU); a minibatch has 2048 steps if that fits"""
+    iterations: int | None = None
+    """timed iterations, after one to warm up (default: 10 on a GPU, 3 on CPU)"""
+    peer_dir: Path | None = None
+    """where CleanRL is, or is to be installed (default: a temporary folder)"""
+
+
+def variants(parts: tuple[str, ...], cuda: bool) -> Iterator[tuple[str, str, str]]:
+    """(label, script, flags)"""
+    if "peer" in parts:
+        yield "PPO, fp32", PPO, "--no-bf16"
+        yield "PPO, every switch off", PPO, f"{EAGER} --env-threads 4"
+    if "methods" in parts:
+        yield "PPO, 16 test envs", PPO, "--num-test-envs 16"
+        yield "Dual-agent", DUAL, ""
+        yield "DAAC", DAAC, ""
+    if "switches" in parts:
+        on_gpu = ["--no-compile", "--no-pin-memory", "--cuda-graphs", "--no-torch-deterministic"]
+        switches = ["--no-channels-last", "--no-uint8-frames", "--no-fused-adam", "--env-groups 2"]
+        for switch in switches + (on_gpu if cuda else ["--compile", "--no-reuse-memory"]):
+            yield f"PPO {switch}", PPO, switch
+
+
+def speed_row(label: str, timing: Timing, ppo: Timing, peer: Timing | None, agents: int = 1) -> list[str]:
+    rates = timing.sizes.envs * timing.sizes.steps / timing.iterations["seconds"]
+    row = [label, f"{timing.rate:,.0f} ({rates.min():,.0f} to {rates.max():,.0f})"]
+    row += [f"{timing.rate / peer.rate:.2f}" if peer else "–", f"{ppo.rate / timing.rate / agents:.2f}"]
+    if "env" not in timing.iterations:
+        return [*row, "–", f"{timing.start_up:.0f}", "–"]
+    share = timing.iterations.sum() / timing.iterations["seconds"].sum()
+    split = " / ".join(f"{100 * x:.0f}" for x in (share["env"], share["rollout"] - share["env"], share["update"]))
+    memory = timing.gpu_memory or timing.iterations["memory"].max()
+    return [*row, split, f"{timing.start_up:.0f}", f"{memory / 1e9:.1f}"]
+
+
+def scaling_table(cache: Path) -> str:
+    """Small sizes, so that ten times as much still fits a laptop."""
+    base = Sizes(envs=8, steps=32, minibatches=2, iterations=4)
+    cases = {
+        "8 envs × 32 steps, 4 iterations": base,
+        "10 × the envs": replace(base, envs=80),
+        "10 × the steps of a rollout": replace(base, steps=320),
+        "10 × the iterations": replace(base, iterations=40),
+    }
+    timings = {label: time_ours(PPO, [], sizes, cache) for label, sizes in cases.items()}
+    rows, first = [["PPO", "time per step, relative", "memory in MB: second iteration", "last"]], [*timings.values()][0]
+    for label, timing in timings.items():
+        memory = timing.iterations["memory"].iloc[[0, -1]] / 1e6
+        rows.append([label, f"{first.rate / timing.rate:.2f}", *(f"{value:,.0f}" for value in memory)])
+    return markdown_table(rows)
+
+
+def main(args: Args, scratch: Path) -> None:
+    if any(value is not None and value < 1 for value in (args.num_steps, args.iterations)):
+        sys.exit("error: --num-steps and --iterations must be 1 or more")
+    cuda = torch.cuda.is_available()
+    steps, iterations = args.num_steps or (256 if cuda else 64), args.iterations or (10 if cuda else 3)
+    sizes, cache = Sizes(64, steps, max(1, 64 * steps // MINIBATCH), 1 + iterations), scratch / "compiled"
+    device = torch.cuda.get_device_name() if cuda else f"CPU, {torch.get_num_threads()} thread(s)"
+    print(f"{device}, torch {torch.__version__}, easy starpilot, {sizes}", flush=True)
+
+    rows, peer = [], None
+    if "peer" in args.parts:
+        install_peer(peer_dir := (args.peer_dir or scratch / "peer").expanduser().resolve())
+        peer = time_peer(peer_dir, sizes)
+    ppo = time_ours(PPO, [], sizes, cache)
+    rows += [speed_row("CleanRL 1.2.0", peer, ppo, peer)] if peer else []
+    rows += [speed_row("PPO", ppo, ppo, peer)]
+    for label, script, flags in variants(args.parts, cuda):
+        print(f"Timing: {label}", file=sys.stderr, flush=True)
+        timing = time_ours(script, flags.split(), sizes, cache)
+        rows.append(speed_row(label, timing, ppo, peer, agents=2 if script == DUAL else 1))
+    header = ["", "steps/s: median (range)", "× CleanRL", "time per agent step, × PPO", "% env / policy step / update"]
+    print(markdown_table([[*header, "start-up, s", f"{'GPU memory' if cuda else 'memory'}, GB"], *rows]), flush=True)
+    if cuda:
+        print(f"\nPPO's second start, with compiled code cached: {time_ours(PPO, [], sizes, cache).start_up:.0f} s")
+    if "scaling" in args.parts:
+        print("\n" + scaling_table(cache))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(tyro.cli(Args, description=__doc__), Path(folder))

@@ -1,0 +1,60 @@
+"""Run a Procgen script as it is, timing its parts: python -m benchmark.stopwatch RESULT.json SCRIPT FLAGS..."""
+
+import json
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from benchmark.scripts import load_script
+
+
+def main(result: Path, script: Path, flags: list[str]) -> None:
+    module, process = load_script(script), psutil.Process()
+    spent: dict[str, float] = defaultdict(float)
+    iterations: list[dict[str, float]] = []
+
+    def timed(function: Callable, part: str, wait_for_gpu: bool) -> Callable:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            value = function(*args, **kwargs)
+            if wait_for_gpu and torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            spent[part] += time.perf_counter() - start
+            return value
+
+        return wrapper
+
+    def timed_iterations(run: Any, original: Callable = module.Run.iterations) -> Iterator[int]:
+        """An iteration lasts until the next begins, so its logging and its snapshot count."""
+        start = None
+        for iteration in original(run):
+            if start is not None:
+                record(start)
+            spent.clear()
+            start = time.time()
+            yield iteration
+        record(start)
+
+    def record(start: Any) -> None:
+        times = {"started": start, "seconds": time.time() - start, "rollout": spent["rollout"]}
+        iterations.append(times | {"env": spent["env"], "update": spent["update"], "memory": process.memory_info().rss})
+
+    for name in ("observe", "act"):
+        setattr(module.ProcgenGym3Env, name, timed(getattr(module.ProcgenGym3Env, name), "env", False))
+    for name in vars(module).keys() & {"collect_rollout", "update", "update_actor", "update_critic"}:
+        setattr(module, name, timed(getattr(module, name), name.removeprefix("collect_").partition("_")[0], True))
+    module.Run.iterations = timed_iterations
+
+    module.train(module.parse_args(flags))
+    gpu_memory = torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None
+    result.write_text(json.dumps({"iterations": iterations, "gpu_memory": gpu_memory}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
