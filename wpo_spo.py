@@ -2,8 +2,8 @@
 # requires-python = ">=3.10,<3.13"
 # dependencies = [
 #     "filelock>=3.13",
-#     "gymnasium>=1.2",
-#     "numpy>=1.26",
+#     "gymnasium>=1.3",
+#     "numpy>=1.26,<2",
 #     "psutil>=5.9",
 #     "tensorboard>=2.18",
 #     "torch>=2.11",
@@ -897,6 +897,8 @@ class Run:
         self.config["run_id"] = state["config"]["run_id"]
         self.iteration, self.metrics = state["iteration"], state["metrics"]
         self.seconds, self.cpu_seconds = state["seconds"], state["cpu_seconds"]
+        if not (self.dir / "metrics.csv").exists():
+            write_atomically(self.dir / "metrics.csv", self.metrics.encode())
 
     def start_files(self) -> None:
         """The checkpoint goes first: the rest is rebuilt from it, which drops rows logged after it was written."""

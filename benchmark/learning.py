@@ -85,8 +85,9 @@ def judge(runs: list[pd.DataFrame], steps: int) -> list[str]:
         verdict = "unfinished"
     else:
         verdict = "passes" if all(median >= GOALS[len(medians)] for median in medians) else "below the goal"
-    norm = max((rows["grad_norm"].max() for rows in runs if len(rows)), default=np.nan)
-    return [", ".join(cells), " / ".join(f"{median:.2f}" for median in medians) or "–", f"{norm:.2g}", verdict]
+    norms = [rows["grad_norm"].max() for rows in runs if len(rows)]
+    norm = f"{max(norms):.2g}" if norms else "–"
+    return [", ".join(cells), " / ".join(f"{median:.2f}" for median in medians) or "–", norm, verdict]
 
 
 def main(argv: list[str]) -> None:

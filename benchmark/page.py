@@ -95,7 +95,7 @@ def make_page(comparison: Comparison, tables: str, baseline: str | None) -> str:
     warnings = "\n".join(f"- Warning: {markdown(warning)}" for warning in comparison.warnings)
     parts = [
         "# Procgen report",
-        f"{len(runs)} runs, each scored on {comparison.steps:,} steps per agent. The paper's runs have 50M.",
+        f"{len(runs)} run(s), each scored on {comparison.steps:,} steps per agent. The paper's runs have 50M.",
         warnings or "No run is missing or unequal.",
         "## Runs",
         runs_table(by_method),

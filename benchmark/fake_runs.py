@@ -1,0 +1,37 @@
+"""Run folders with made-up returns, for testing and timing the report. They are never a result."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmark.methods import parse_method
+from benchmark.scripts import load_script
+
+
+def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.ndarray, **settings: Any) -> Path:
+    """`returns` are (iterations, agents) train returns; test returns are half of them."""
+    recipe, (iterations, agents) = parse_method(method), returns.shape
+    script = load_script(recipe.script)
+    args = script.parse_args(list(recipe.flags))
+    size = args.num_envs * args.num_steps
+    identity = {"exp_name": method, "env_id": game, "seed": seed, "total_timesteps": iterations * size}
+    config = {"algorithm": script.ALGORITHM, "device": "made up", "settings": asdict(args) | identity | settings}
+    table = pd.DataFrame(
+        {
+            "global_step": size * np.arange(1, iterations + 1).repeat(agents),
+            "agent": np.tile(np.arange(1, agents + 1), iterations),
+            "train_return": returns.flatten(),
+            "train_episodes": 8,
+            "test_return": returns.flatten() / 2,
+            "test_episodes": 2,
+            **{f"loss{i}": np.random.default_rng(i).random(returns.size) for i in range(16)},  # a real file's width
+        }
+    )
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    table.to_csv(folder / "metrics.csv", index=False)
+    return folder

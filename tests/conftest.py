@@ -1,0 +1,19 @@
+import os
+
+import pytest
+import torch
+from helpers import SCRIPTS
+
+os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=SCRIPTS, ids=lambda module: module.ALGORITHM)
+def script(request):
+    """Each Procgen script in turn."""
+    return request.param

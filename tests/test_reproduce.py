@@ -1,0 +1,98 @@
+"""benchmark/reproduce.sh, its runner and the learning check."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from helpers import ROOT, ppo, read_rows
+
+from benchmark import learning, reproduce
+from benchmark.jobs import Job
+from benchmark.presets import PRESETS
+from benchmark.runner import run_jobs, worker_environments
+
+
+def reproduce_sh(folder, *flags):
+    command = ["bash", str(ROOT / "benchmark/reproduce.sh"), "--preset", "smoke", "--out", "my results", *flags]
+    env = os.environ | {"PYTHON": sys.executable}
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_the_smoke_preset_runs_from_any_folder_and_a_users_scripts_join_it(tmp_path):
+    out, done = tmp_path / "my results", reproduce_sh(tmp_path)
+    assert done.returncode == 0 and done.stdout.startswith("6 runs"), done.stderr
+    assert "| dualadv (agent 1) | dualadv (agent 2) |" in (out / "report.md").read_text(encoding="utf-8")
+    checkpoints = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/checkpoint.pt")}
+
+    shutil.copy(ppo.__file__, tmp_path / "my ppo.py")
+    (tmp_path / "broken.py").write_text("raise SystemExit('out of luck')")
+    done = reproduce_sh(tmp_path, "--seeds", "1", "--add", "broken.py", "my ppo.py")
+    log = out / "runs/starpilot__broken__1/log.txt"
+    assert done.returncode == 1 and "To do: 2 runs" in done.stdout and str(log) in done.stderr
+    assert "out of luck" in log.read_text()
+    assert read_rows(out / "runs/starpilot__my%20ppo__1") == read_rows(out / "runs/starpilot__ppo__1")
+    assert "Missing: broken on starpilot" in (out / "report.md").read_text(encoding="utf-8")
+    assert len(checkpoints) == 6 and checkpoints == {path: path.stat().st_mtime_ns for path in checkpoints}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, preset):
+    reproduce.main(["--preset", preset.upper(), "--out", str(tmp_path / "a b"), "--dry-run", "--", "--gamma", "0.5"])
+    summary, *commands = capsys.readouterr().out.splitlines()
+    count = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 216}[preset]
+    assert summary.startswith(f"{count} runs") and len(set(commands)) == count and not list(tmp_path.iterdir())
+    args = ppo.parse_args(shlex.split(commands[0])[2:])
+    assert args.gamma == 0.5 and args.run_dir.startswith(str(tmp_path / "a b"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--preset huge", "Choose from: paper"),
+        ("--games bigfsh", "Did you mean bigfish"),
+        ("--methods sac", "neither a script nor one of"),
+        ("--add missing.py", "there is no file"),
+        ("--add ppo", "two methods have one name"),
+        ("--workers 0", "--workers must be 1 or more"),
+        ("--sbatch time=5", "--sbatch needs --slurm"),
+        ("-- --alpha 2", "ppo_procgen.py does not take these flags"),
+    ],
+)
+def test_mistakes_are_named_before_anything_runs(tmp_path, flags, message):
+    with pytest.raises(SystemExit, match=message):
+        reproduce.main(["--out", str(tmp_path), "--games", "bigfish", "--seeds", "1", *flags.split()])
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_gpu_gets_a_worker_and_its_share_of_the_cores():
+    expected = [{"OMP_NUM_THREADS": "8", "CUDA_VISIBLE_DEVICES": name} for name in "37"]
+    assert worker_environments(["3", "7"], 16, 72, None) == expected
+    assert worker_environments([], 4, 2, None) == [{"OMP_NUM_THREADS": "2"}] * 2
+
+
+def test_a_job_that_is_given_up_is_stopped_and_is_no_failure(tmp_path):
+    codes = {"hopeless": "import time; time.sleep(600)", "failing": "1 / 0", "fine": "pass"}
+    jobs = [Job(name, [sys.executable, "-c", code], tmp_path / name) for name, code in codes.items()]
+    assert run_jobs(jobs, workers=1, give_up=lambda job: job.name == "hopeless") == [jobs[1]]
+    assert jobs[2].log.exists()
+
+
+@pytest.mark.parametrize(
+    ("finals", "entropy", "verdict"),
+    [
+        ([[9], [4], [0]], 1, "passes"),
+        ([[9], [3.9], [0]], 1, "below the goal"),
+        ([[3.5, 3.6]], 1, "passes"),
+        ([[9, 3.4]], 1, "below the goal"),
+        ([[9]], 0.05, "collapses"),
+        ([[9], []], 1, "unfinished"),
+    ],
+)
+def test_the_learning_checks_verdict(finals, entropy, verdict):
+    same = {"global_step": 100, "train_episodes": 1, "entropy": entropy, "grad_norm": 1}
+    runs = [pd.DataFrame([same | {"agent": i, "train_return": x} for i, x in enumerate(run)]) for run in finals]
+    assert learning.judge(runs, 100)[-1] == verdict

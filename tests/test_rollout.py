@@ -1,0 +1,93 @@
+"""Envs, sampling and advantages. test_single_file.py holds these definitions identical in all three scripts."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_agent, make_args, ppo
+from scipy import stats
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_gae_is_a_weighted_mean_of_n_step_returns(seed):
+    rng = np.random.default_rng(seed)
+    rewards, values, dones = rng.normal(size=(9, 3)), rng.normal(size=(10, 3)), rng.random((9, 3)) < 0.25
+    gamma, lam = rng.uniform(0.5, 1, 2)
+    expected = np.zeros((9, 3))
+    for t, env in np.ndindex(9, 3):
+        end = next((u for u in range(t, 9) if dones[u, env]), 8)
+        for u in range(t, end + 1):
+            tail = 0 if dones[u, env] else gamma ** (u + 1 - t) * values[u + 1, env]
+            n_step = sum(gamma ** (k - t) * rewards[k, env] for k in range(t, u + 1)) + tail
+            expected[t, env] += lam ** (u - t) * (1 if u == end else 1 - lam) * (n_step - values[t, env])
+    np.testing.assert_allclose(ppo.gae(rewards, values, dones, gamma, lam), expected, atol=1e-12)
+
+
+def test_rewards_are_scaled_by_the_deviation_of_all_discounted_returns_so_far():
+    rng = np.random.default_rng(0)
+    rewards, dones = rng.normal(1, 3, (90, 2)), rng.random((90, 2)) < 0.1
+    rewards[-1] = 1e4, 0
+    envs = make_agent(ppo, "--gamma 0.9").envs
+    scaled = np.concatenate([envs.scale_rewards(rewards[part], dones[part]) for part in (slice(20), slice(20, None))])
+    seen, running, expected = [], np.zeros(2), []
+    for reward, done in zip(rewards, dones):
+        running = 0.9 * running + reward
+        seen += list(running)
+        expected.append(np.clip(reward / np.std(seen), -10, 10))
+        running[done] = 0
+    np.testing.assert_allclose(scaled, expected, rtol=1e-3)
+    assert scaled[-1, 0] == 10
+
+
+def test_episodes_span_rollouts_and_are_split_into_train_and_test():
+    envs = make_agent(ppo).envs
+    first = envs.count_episodes(np.array([[1.0, 2, 30]]), np.zeros((1, 3), bool))
+    assert first == dict(train_return=None, train_episodes=0, test_return=None, test_episodes=0, train_length=None)
+    second = envs.count_episodes(np.array([[1.0, 2, 40], [5, 7, 1]]), np.array([[1, 0, 1], [1, 1, 0]], bool))
+    assert second == dict(train_return=6, train_episodes=3, test_return=70, test_episodes=1, train_length=2)
+
+
+def test_actions_follow_the_policy():
+    logits, noise = torch.linspace(-2, 1, 15), torch.rand(20_000, generator=torch.Generator().manual_seed(0))
+    actions, logprobs, _ = ppo.policy_step(lambda _: (logits.expand(len(noise), -1), None), None, noise)
+    assert stats.chisquare(actions.bincount(), len(noise) * logits.double().softmax(0)).pvalue > 0.01
+    torch.testing.assert_close(logprobs, logits.log_softmax(0)[actions])
+
+
+def test_a_rollout_lines_up_with_a_replay_of_its_actions():
+    flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot"
+    agent, twin = make_agent(ppo, flags), make_agent(ppo, flags)
+    batch, episodes = ppo.collect_rollout(agent, ppo.policy_step, agent.args)
+    [(_, env)], rewards, dones = twin.envs.groups, [], []
+    for frames, actions in zip(batch["frames"], batch["actions"]):
+        assert (env.observe()[1]["rgb"] == frames.numpy()).all()
+        env.act(actions.numpy())
+        reward, observation, done = env.observe()
+        rewards.append(reward)
+        dones.append(done)
+    rewards, dones = np.array(rewards), np.array(dones)
+    assert rewards.any() and episodes["train_episodes"] == dones.sum() > 0
+    last = agent.network(torch.from_numpy(observation["rgb"]))[1].detach()
+    values = torch.cat([batch["values"], last[None]]).numpy()
+    expected = ppo.gae(twin.envs.scale_rewards(rewards, dones), values, dones, 0.999, 0.95)
+    np.testing.assert_allclose(batch["advantages"], expected, atol=1e-4)
+    np.testing.assert_allclose(batch["returns"], expected + values[:-1], atol=1e-4)
+
+
+@pytest.mark.parametrize("game", ppo.ENV_NAMES)
+def test_training_envs_keep_to_their_levels_and_test_envs_do_not(game):
+    args = make_args(ppo, f"--env-id {game} --num-levels 3 --start-level 10")
+    [(_, env)], levels = ppo.Envs(args, seed=0).groups, []
+    for _ in range(20):
+        env.act(np.full(3, -1))  # Procgen's action for "next level"
+        env.observe()
+        levels.append([info["level_seed"] for info in env.get_info()])
+    levels = np.array(levels)
+    assert set(levels[:, :2].flat) == {10, 11, 12}
+    assert len(set(levels[:, 2])) == 20
+
+
+def test_an_epoch_holds_every_step_once():
+    args = make_args(ppo, "--num-minibatches 3")
+    parts = [part["frames"] for part in ppo.minibatches({"frames": torch.arange(16).view(8, 2)}, args)]
+    assert [len(part) for part in parts] == [6, 5, 5]
+    assert sorted(torch.cat(parts).tolist()) == list(range(16))

@@ -1,0 +1,83 @@
+"""What a run prints and stores."""
+
+import json
+import re
+
+import imageio.v3 as imageio
+import pytest
+import torch
+from helpers import command_line, dual, launch, make_agent, ppo, read_rows, train
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+CLEANRL_TAGS = {f"charts/{name}" for name in ("episodic_return", "episodic_length", "learning_rate", "SPS")} | {
+    f"losses/{name}"
+    for name in "value_loss policy_loss entropy old_approx_kl approx_kl clipfrac explained_variance".split()
+}
+
+
+def test_the_folder_holds_what_the_docs_promise(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    flags = "--env_id FruitBot --num-steps 100 --total-timesteps 2e2 --capture-video --seed 123456789012345678901"
+    script.train(script.parse_args(command_line(script, "", flags)[:-2]))
+    [folder] = (tmp_path / "runs").iterdir()
+    assert re.fullmatch(rf"fruitbot__{script.__name__}__123456789012345678901__\d+", folder.name)
+    output = capsys.readouterr()
+    assert "Device: cpu" in output.out and f"Run folder: runs/{folder.name}" in output.out and "steps/s" in output.err
+    assert ("no attack term" in output.out) == (script is dual)
+
+    config = json.loads((folder / "config.json").read_text())
+    assert config["format_version"] == 1 and config["device"] == "cpu" and config["settings"]["num_steps"] == 100
+    assert config["versions"]["torch"] == torch.__version__ and "git_commit" in config
+    rows = read_rows(folder)
+    assert list(rows[0])[:6] == "global_step agent train_return train_episodes test_return test_episodes".split()
+    assert [row["agent"] for row in rows] == (["1", "2"] if script is dual else ["1"])
+    assert {"entropy", "grad_norm", *["kl_own", "kl_other"] * (script is dual)} <= set(rows[0])
+    assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == 200
+
+    events = EventAccumulator(str(folder)).Reload()
+    assert CLEANRL_TAGS <= set(events.Tags()["scalars"])
+    assert events.Scalars("charts/episodic_return")[0].value == pytest.approx(float(rows[0]["train_return"]))
+    gif = imageio.imread(folder / "agent1-step200.gif")
+    assert gif.shape[1:3] == (256, 256) and len(gif) > 50 and (gif[0] != gif[-1]).any()
+
+
+def test_returns_are_empty_when_no_episode_ended(tmp_path):
+    row = train(ppo, tmp_path, "--num-test-envs 0")[0]
+    assert (row["train_return"], row["train_episodes"], row["test_return"], row["test_episodes"]) == ("", "0", "", "0")
+
+
+def test_one_seed_gives_one_run(script, tmp_path):
+    first, again, other = (train(script, tmp_path / str(i), f"--seed {seed}") for i, seed in enumerate((0, 0, 1)))
+    assert first == again != other
+
+
+def test_agents_and_seeds_differ_in_weights_and_levels():
+    agents = [make_agent(dual, f"--seed {seed}", number) for seed in (1, 2) for number in (1, 2)]
+    assert len({agent.network.actor.weight[0, 0].item() for agent in agents}) == 4
+    assert len({agent.envs.groups[0][1].observe()[1]["rgb"].tobytes() for agent in agents}) == 4
+
+
+def test_a_collapse_is_reported_once(tmp_path, capsys):
+    rows = train(ppo, tmp_path, "--learning-rate 0.1 --total-timesteps 64")
+    assert sum(float(row["entropy"]) < 0.1 for row in rows) > 1
+    assert capsys.readouterr().out.count("has collapsed") == 1
+
+
+def test_a_long_cpu_run_gets_an_estimate_and_a_suggestion(script, tmp_path, capsys):
+    args = script.Args(cuda=False)
+    script.announce(args, make_agent(script), tmp_path, 0)
+    text = capsys.readouterr().out
+    assert re.search(r"[\d,]+ hours for 49,987,584 steps", text)
+    suggested = script.parse_args(text.partition("use: ")[2].split())
+    script.validate(suggested)
+    assert suggested.total_timesteps == 40_000
+
+
+def test_a_resumed_run_continues_its_wandb_run(tmp_path):
+    for steps in (16, 32):
+        process = launch(dual, tmp_path, f"--track --total-timesteps {steps}")
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+    run_id = json.loads((tmp_path / "config.json").read_text())["run_id"]
+    logs = [path.read_bytes() for path in tmp_path.glob(f"wandb/offline-run-*/run-{run_id}.wandb")]
+    assert len(logs) == 2 and all(b"agent2/losses/kl_own" in log for log in logs)

@@ -1,0 +1,56 @@
+"""The scripts repeat each other on purpose. These tests keep the copies, and their requirements, from drifting."""
+
+import ast
+import importlib.metadata
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, SCRIPTS, daac, dual, ppo
+from packaging.requirements import Requirement
+
+import wpo_spo
+from benchmark import learning, runs
+
+OWN = {"ALGORITHM", "Args", "encoder_passes", "train"}
+
+
+def definitions(script):
+    source = Path(script.__file__).read_text(encoding="utf-8")
+    nodes = [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign)]
+    return {getattr(node, "name", None) or node.targets[0].id: ast.dump(node) for node in nodes}
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"), [(dual, OWN | {"agent_loss", "update", "CHOICES"}), (daac, OWN | {"Network", "POSITIVE"})]
+)
+def test_shared_definitions_are_identical(other, expected):
+    ours, theirs = definitions(ppo), definitions(other)
+    assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == expected
+
+
+def test_wpo_spo_shares_its_plumbing():
+    names = "seed_everything RunError flag say cpu_copy write_atomically read_checkpoint whole_number parse_args"
+    ours, theirs = definitions(ppo), definitions(wpo_spo)
+    assert [name for name in names.split() if ours[name] != theirs[name]] == []
+
+
+def test_shared_flags_have_one_default(script):
+    ours, theirs = vars(ppo.Args()), vars(script.Args())
+    assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} <= {"exp_name", "update_epochs"}
+
+
+@pytest.mark.parametrize("module", [*SCRIPTS, wpo_spo], ids=lambda module: module.__name__)
+def test_a_scripts_header_lists_what_it_imports_as_requirements_txt_does(module):
+    source = Path(module.__file__).read_text(encoding="utf-8")
+    header = re.findall(r'^#     "(.+)",$', source, re.MULTILINE)
+    assert set(header) <= set((ROOT / "requirements.txt").read_text().splitlines())
+    listed, packages = {Requirement(line).name for line in header}, importlib.metadata.packages_distributions()
+    imported = set(re.findall(r"^ *(?:import|from) (\w+)", source, re.MULTILINE)) - sys.stdlib_module_names
+    assert [name for name in imported if not listed & {p.replace("_", "-") for p in packages.get(name, [])}] == []
+
+
+def test_the_benchmarks_agree_with_the_scripts():
+    assert runs.INCIDENTAL == ppo.FREE_SETTINGS | {"env_id", "seed"}
+    assert learning.COLLAPSED_ENTROPY == ppo.COLLAPSED_ENTROPY

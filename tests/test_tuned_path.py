@@ -1,0 +1,81 @@
+"""Speed switches never change the algorithm: losses, gradients and runs against eager fp32."""
+
+import shutil
+
+import pytest
+import torch
+from helpers import daac, dual, flat, make_args, make_minibatch, make_network, ppo, read_rows, train
+
+EAGER = "--no-bf16 --no-compile --no-channels-last --no-uint8-frames --no-pin-memory --no-fused-adam"
+
+
+def loss_and_gradient(script, flags, wrap=None):
+    args = make_args(script, flags + " --attack-coef 1 --distill-coef 1" * (script is dual))
+    device = "cuda" if args.cuda else "cpu"
+    networks = torch.nn.ModuleList(make_network(script, args, seed) for seed in range(1 + (script is dual))).to(device)
+    batch = {name: tensor.to(device) for name, tensor in make_minibatch(32).items()}
+    wrap = wrap or (lambda function: script.compiled(function, args))
+    loss = wrap(daac.actor_loss if script is daac else script.agent_loss)(*networks, batch, args)[0]
+    if script is daac:
+        loss = loss + wrap(daac.critic_loss)(*networks, batch, args)
+    loss.backward()
+    return loss.item(), flat(networks, gradients=True)
+
+
+def assert_matches_eager(script, flags, tolerance, wrap=None):
+    (loss, gradient), (exact_loss, exact) = loss_and_gradient(script, flags, wrap), loss_and_gradient(script, EAGER)
+    assert loss == pytest.approx(exact_loss, rel=tolerance / 5)
+    assert (gradient - exact).norm() <= tolerance * exact.norm()
+
+
+@pytest.mark.parametrize(("flags", "tolerance"), [("--no-bf16", 5e-3), ("--bf16", 0.15)])
+def test_the_tuned_losses_match_eager_fp32(script, flags, tolerance):
+    assert_matches_eager(script, flags, tolerance)
+
+
+def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
+    def trace(function):
+        return torch.compile(function, fullgraph=True, backend="eager")
+
+    assert_matches_eager(script, "--bf16", 0.15, trace)
+    inputs = make_network(script, make_args(script), 0), make_minibatch(4)["frames"], torch.rand(4)
+    torch.testing.assert_close(trace(script.policy_step)(*inputs), script.policy_step(*inputs))
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
+def test_the_printed_loss_compiles_and_matches_eager_fp32():
+    assert_matches_eager(dual, "--compile", 5e-3)
+
+
+@pytest.mark.parametrize("flags", [EAGER, "--env-groups 2 --env-threads 3"])
+def test_switches_leave_a_run_as_it_was(script, tmp_path, flags):
+    plain, switched = train(script, tmp_path / "a", "--no-bf16"), train(script, tmp_path / "b", f"--no-bf16 {flags}")
+    for name in ("entropy", "value_loss"):
+        assert [float(row[name]) for row in switched] == pytest.approx([float(row[name]) for row in plain], rel=2e-2)
+    games = [torch.load(tmp_path / run / "checkpoint.pt")["agents"][0]["envs"]["statistics"] for run in "ab"]
+    torch.testing.assert_close(*games)
+
+
+@pytest.mark.cuda
+def test_the_tuned_losses_match_eager_fp32_on_a_gpu(script):
+    assert_matches_eager(script, "--cuda --bf16 --compile", 0.15)
+
+
+@pytest.mark.cuda
+def test_a_replayed_graph_samples_new_actions_and_sees_new_weights():
+    args = make_args(ppo, "--cuda --compile --cuda-graphs")
+    network, frames = ppo.Network(args).cuda(), make_minibatch(64)["frames"].cuda()
+    step = ppo.compiled(ppo.policy_step, args, graph=True)
+    with torch.no_grad():
+        draws = {tuple(step(network, frames, torch.rand(64, device="cuda"))[0].tolist()) for _ in range(6)}
+        network.actor.bias[3] = 100
+        assert len(draws) == 6 and (step(network, frames, torch.rand(64, device="cuda"))[0] == 3).all()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("flags", ["", "--cuda-graphs --env-groups 3"])
+def test_a_gpu_run_resumes_on_either_device(script, tmp_path, flags):
+    torch.compiler.reset()
+    for steps, device in ((32, f"--cuda {flags}"), (48, "--no-cuda"), (64, f"--cuda {flags}")):
+        train(script, tmp_path, f"{device} --total-timesteps {steps}")
+    assert [row["global_step"] for row in read_rows(tmp_path) if row["agent"] == "1"] == ["16", "32", "48", "64"]
