@@ -1,6 +1,7 @@
 """Tiny runs and minibatches of the Procgen scripts."""
 
 import csv
+import math
 import subprocess
 import sys
 import time
@@ -68,11 +69,12 @@ def make_network(script, args, seed):
 
 def make_minibatch(*shape):
     generator = torch.Generator().manual_seed(0)
+    env = ppo.make_env(ppo.Args(env_id="coinrun"), math.prod(shape), rand_seed=0)
     noise = {name: torch.randn(shape, generator=generator) for name in ("logprobs", "values", "returns", "advantages")}
     return noise | {
         "logprobs": noise["logprobs"] / 2 - 2.7,
         "values": noise["values"] / 2,
-        "frames": torch.randint(256, (*shape, 64, 64, 3), generator=generator, dtype=torch.uint8),
+        "frames": torch.tensor(env.observe()[1]["rgb"]).view(*shape, 64, 64, 3),
         "actions": torch.randint(15, shape, generator=generator),
     }
 

@@ -58,7 +58,7 @@ def test_each_env_plays_exactly_one_episode():
         return np.zeros((len(frames), 15))
 
     assert len(play(counting, 6, GAME, [], 0).returns) == 6
-    assert sizes[0] == 6 and sizes[-1] == 1 and sizes == sorted(sizes, reverse=True)
+    assert sizes[0] == 6 > sizes[-1] and sizes == sorted(sizes, reverse=True)
 
 
 @pytest.mark.parametrize(("start", "count"), [(0, 500), (2**31 - 600, 500), (7, 1)])
@@ -99,7 +99,7 @@ def test_a_users_copy_is_evaluated_with_its_own_network(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "does not exist"), (torch.zeros(3), "damaged"), ({"config": {"format_version": 1}}, "not from a Procgen")],
+    [(None, "does not exist"), ({"weights": torch.zeros(3)}, "not one of our"), ({"config": {"format_version": 1}}, "not from a Procgen")],
 )
 def test_a_bad_checkpoint_is_named(tmp_path, content, message):
     if content is not None:

@@ -57,9 +57,10 @@ def test_agents_and_seeds_differ_in_weights_and_levels():
     assert len({agent.envs.groups[0][1].observe()[1]["rgb"].tobytes() for agent in agents}) == 4
 
 
-def test_a_collapse_is_reported_once(tmp_path, capsys):
-    rows = train(ppo, tmp_path, "--learning-rate 0.1 --total-timesteps 64")
-    assert sum(float(row["entropy"]) < 0.1 for row in rows) > 1
+def test_a_collapse_is_reported_once(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(torch.nn.init, "zeros_", lambda bias: bias.detach()[0].fill_(20))  # one action, always
+    rows = train(ppo, tmp_path)
+    assert [float(row["entropy"]) < 0.1 for row in rows] == [True, True]
     assert capsys.readouterr().out.count("has collapsed") == 1
 
 

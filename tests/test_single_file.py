@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, SCRIPTS, daac, dual, ppo
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import wpo_spo
 from benchmark import learning, runs
@@ -48,7 +49,7 @@ def test_a_scripts_header_lists_what_it_imports_as_requirements_txt_does(module)
     assert set(header) <= set((ROOT / "requirements.txt").read_text().splitlines())
     listed, packages = {Requirement(line).name for line in header}, importlib.metadata.packages_distributions()
     imported = set(re.findall(r"^ *(?:import|from) (\w+)", source, re.MULTILINE)) - sys.stdlib_module_names
-    assert [name for name in imported if not listed & {p.replace("_", "-") for p in packages.get(name, [])}] == []
+    assert [name for name in imported if not listed & {canonicalize_name(p) for p in packages.get(name, [])}] == []
 
 
 def test_the_benchmarks_agree_with_the_scripts():

@@ -37,7 +37,7 @@ def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
     def trace(function):
         return torch.compile(function, fullgraph=True, backend="eager")
 
-    assert_matches_eager(script, "--bf16", 0.15, trace)
+    assert_matches_eager(script, "--no-bf16", 5e-3, trace)
     inputs = make_network(script, make_args(script), 0), make_minibatch(4)["frames"], torch.rand(4)
     torch.testing.assert_close(trace(script.policy_step)(*inputs), script.policy_step(*inputs))
 
