@@ -44,6 +44,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+if sys.version_info < (3, 10):
+    sys.exit("error: this script needs Python 3.10 or newer. Use one, or start it with `uv run`.")
+
 import filelock
 import gymnasium as gym
 import numpy as np
