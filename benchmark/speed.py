@@ -25,7 +25,7 @@ class Args:
     parts: tuple[Literal["peer", "methods", "switches", "scaling"], ...] = ("peer", "methods", "scaling")
     """peer: CleanRL and the eager path; methods: dual-agent, DAAC, test envs; switches: one at a time; scaling: 10 x"""
     num_steps: int | None = None
-    """steps in a rollout of 64 envs (default: 256 on a GPU, 64 on CPU); a minibatch has 2048 steps if that fits"""
+    """steps in a rollout of 64 envs (default: 256 on a GPU, 32 on CPU); a minibatch has 2048 steps if that fits"""
     iterations: int | None = None
     """timed iterations, after one to warm up (default: 10 on a GPU, 3 on CPU)"""
     peer_dir: Path | None = None
@@ -81,7 +81,7 @@ def main(args: Args, scratch: Path) -> None:
     if any(value is not None and value < 1 for value in (args.num_steps, args.iterations)):
         sys.exit("error: --num-steps and --iterations must be 1 or more")
     cuda = torch.cuda.is_available()
-    steps, iterations = args.num_steps or (256 if cuda else 64), args.iterations or (10 if cuda else 3)
+    steps, iterations = args.num_steps or (256 if cuda else 32), args.iterations or (10 if cuda else 3)
     sizes, cache = Sizes(64, steps, max(1, 64 * steps // MINIBATCH), 1 + iterations), scratch / "compiled"
     device = torch.cuda.get_device_name() if cuda else f"CPU, {torch.get_num_threads()} thread(s)"
     print(f"{device}, torch {torch.__version__}, easy starpilot, {sizes}", flush=True)

@@ -99,7 +99,11 @@ def test_a_users_copy_is_evaluated_with_its_own_network(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "does not exist"), ({"weights": torch.zeros(3)}, "not one of our"), ({"config": {"format_version": 1}}, "not from a Procgen")],
+    [
+        (None, "does not exist"),
+        ({"weights": torch.zeros(3)}, "not one of our"),
+        ({"config": {"format_version": 1}}, "not from a Procgen"),
+    ],
 )
 def test_a_bad_checkpoint_is_named(tmp_path, content, message):
     if content is not None:
