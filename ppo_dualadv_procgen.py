@@ -39,6 +39,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import uuid
 import zipfile
@@ -981,7 +982,13 @@ def interrupt(number: int, frame: Any) -> None:
         raise KeyboardInterrupt(number)
 
 
+def report_thread_error(failure: threading.ExceptHookArgs) -> None:
+    if not isinstance(failure.exc_value, OSError):  # TensorBoard raises its writer's error again in the main thread
+        threading.__excepthook__(failure)
+
+
 def main() -> None:
+    threading.excepthook = report_thread_error
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
     try:

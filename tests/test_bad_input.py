@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 from helpers import command_line, daac, dual, ppo
@@ -13,6 +14,7 @@ def refusal(tmp_path, monkeypatch, capsys):
     def run(script, flags):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(signal, "signal", lambda *_: None)
+        monkeypatch.setattr(threading, "excepthook", threading.excepthook)
         monkeypatch.setattr(sys, "argv", ["script.py", *command_line(script, "", flags)[:-2]])
         with pytest.raises(SystemExit) as stop:
             script.main()

@@ -3,6 +3,7 @@
 import resource
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -120,6 +121,17 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path):
     assert process.returncode == 1 and "cannot write the run folder" in output and "Traceback" not in output
     assert torch.load(folder / "checkpoint.pt")["global_step"] == 0 and not list(folder.glob("*.partial"))
     assert train(ppo, folder) == train(ppo, tmp_path / "b")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_disk_that_fills_under_tensorboard_gives_no_traceback(tmp_path):
+    process = launch(ppo, tmp_path, "--total-timesteps 8000")
+    wait_for_rows(process, tmp_path, 1)
+    (tmp_path / "full").symlink_to("/dev/full")
+    (tmp_path / "full").replace(next(tmp_path.glob("events.*")))
+    output = process.communicate(timeout=120)[0]
+    assert process.returncode == 1 and "No space left" in output and "Traceback" not in output
+    assert torch.load(tmp_path / "checkpoint.pt")["global_step"] > 0
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_iteration(script, tmp_path, monkeypatch):

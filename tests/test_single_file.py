@@ -33,6 +33,7 @@ def test_shared_definitions_are_identical(other, expected):
 
 def test_wpo_spo_shares_its_plumbing():
     names = "seed_everything RunError flag say cpu_copy write_atomically read_checkpoint whole_number parse_args"
+    names += " interrupt report_thread_error"
     ours, theirs = definitions(ppo), definitions(wpo_spo)
     assert [name for name in names.split() if ours[name] != theirs[name]] == []
 
