@@ -121,6 +121,7 @@ def test_a_method_name_stays_text(tmp_path):
     latex = r"=a\textbar{}b\_c \& \$\textbackslash{}x\textasciicircum{}\{2\}\$ \textless{}i\textgreater{}"
     assert latex in (tmp_path / "table1.tex").read_text(encoding="utf-8")
     assert pd.read_csv(tmp_path / "table1.csv")["method"][0].startswith("'=a|b_c")
+    assert markup.latex("α=1, λ=2") == r"$\alpha$=1, $\lambda$=2"
     assert markup.markdown("_a_ *b* [c](d)") == r"\_a\_ \*b\* [c]\(d)"
 
 
