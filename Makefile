@@ -8,7 +8,7 @@ train: setup
 	.venv/bin/python "$(SCRIPT)" $(ARGS)
 
 test: dev
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest -n 2 --dist worksteal
 
 lint: dev
 	.venv/bin/ruff check .

@@ -837,6 +837,8 @@ def prepare(args: Args) -> torch.device:
         args.compile = cuda and shutil.which(compiler) is not None
     if args.compile and not shutil.which(compiler):
         raise RunError(f"--compile needs {compiler}. Install it, or pass --no-compile.")
+    if args.compile and not cuda and " " in torch.__file__:  # pytorch/pytorch#191010
+        raise RunError("--compile fails on a CPU when PyTorch's path has a space. Leave it out: eager is faster there.")
     if args.cuda_graphs and not (cuda and args.compile):
         raise RunError("--cuda-graphs needs a GPU and --compile")
     check_memory(args, device)

@@ -63,6 +63,12 @@ def test_mistakes_in_one_scripts_flags(script, refusal, flags):
     assert flags.split()[0] in refusal(script, flags)
 
 
+def test_compiling_from_a_path_that_pytorch_cannot_link_is_refused(script, refusal, monkeypatch):
+    monkeypatch.setenv("CXX", sys.executable)
+    monkeypatch.setattr(script.torch, "__file__", "/my projects/torch/__init__.py")
+    assert "--compile fails on a CPU when PyTorch's path has a space" in refusal(script, "--compile")
+
+
 def test_a_missing_system_library_gets_its_fix(script, refusal, monkeypatch):
     def cannot_load(*args, **options):
         raise OSError("libGL.so.1: cannot open shared object file")

@@ -43,6 +43,7 @@ def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
+@pytest.mark.skipif(" " in torch.__file__, reason="PyTorch cannot link from a path with a space")
 def test_the_printed_loss_compiles_and_matches_eager_fp32():
     assert_matches_eager(dual, "--compile", 5e-3)
 

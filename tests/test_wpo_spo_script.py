@@ -68,8 +68,9 @@ def train(folder, flags, *more):
 
 
 def read_rows(folder):
+    timings = ("sps", "elapsed_seconds", "cpu_seconds")
     with open(folder / "metrics.csv") as file:
-        return [{k: v for k, v in row.items() if k not in ("sps", "elapsed_seconds")} for row in csv.DictReader(file)]
+        return [{k: v for k, v in row.items() if k not in timings} for row in csv.DictReader(file)]
 
 
 @pytest.mark.parametrize(("algo", "advantage"), [("wpo", "q"), ("spo", "gae"), ("kl", "mc"), ("wpo", "nstep")])
