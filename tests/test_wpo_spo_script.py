@@ -1,6 +1,5 @@
 """wpo_spo.py as its users meet it: their own envs, cost files, mistakes, and interrupted runs."""
 
-import csv
 import json
 import os
 import shutil
@@ -15,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from helpers import read_rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import wpo_spo
@@ -65,12 +65,6 @@ gym.register("NeedsExtra-v0", needs_an_extra)
 def train(folder, flags, *more):
     wpo_spo.train(wpo_spo.parse_args([*SMALL.split(), *flags.split(), *map(str, more), "--run-dir", str(folder)]))
     return read_rows(folder)
-
-
-def read_rows(folder):
-    timings = ("sps", "elapsed_seconds", "cpu_seconds")
-    with open(folder / "metrics.csv") as file:
-        return [{k: v for k, v in row.items() if k not in timings} for row in csv.DictReader(file)]
 
 
 @pytest.mark.parametrize(("algo", "advantage"), [("wpo", "q"), ("spo", "gae"), ("kl", "mc"), ("wpo", "nstep")])
