@@ -19,6 +19,7 @@
     python ppo_dualadv_procgen.py --env-id fruitbot --alpha 1.0
 
 The default loss leaves out the paper's attack term, which collapses both policies. --attack-coef 1 restores it.
+The steadiest attack that we know, from short runs, is --update-order simultaneous --attack-coef 0.1.
 Defaults are Table 2 of "A Dual-Agent Adversarial Framework for Robust Generalization in Deep Reinforcement Learning".
 To resume a run, repeat its command with its --run-dir.
 """
