@@ -15,10 +15,10 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmark import intervals
-from benchmark.animation import make_gif
-from benchmark.episodes import TWINS, Episodes, Policy, play
-from benchmark.scripts import ROOT, load_script
+from benchmark.analysis import intervals
+from benchmark.robustness.animation import make_gif
+from benchmark.robustness.episodes import TWINS, Episodes, Policy, play
+from benchmark.sweeps.scripts import ROOT, load_script
 from ppo_procgen import RunError, make_env, read_checkpoint, write_atomically
 
 FORMAT_VERSION = 1

@@ -15,12 +15,12 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmark.curves import final_return, read_metrics
-from benchmark.jobs import Job
-from benchmark.markup import markdown_table
-from benchmark.methods import parse_method, plan, run_folder, split_overrides
-from benchmark.presets import PRESETS
-from benchmark.runner import run_jobs
+from benchmark.analysis.curves import final_return, read_metrics
+from benchmark.sweeps.jobs import Job
+from benchmark.analysis.markup import markdown_table
+from benchmark.sweeps.methods import parse_method, plan, run_folder, split_overrides
+from benchmark.sweeps.presets import PRESETS
+from benchmark.sweeps.runner import run_jobs
 
 GAME, FLAGS = PRESETS["cpu"].games[0], PRESETS["cpu"].flags.split()
 GOALS = {1: 4.0, 2: 3.5}  # by the number of agents
@@ -31,7 +31,7 @@ BATCH_SIZE = 1024
 @dataclass
 class Args:
     methods: tuple[str, ...] = ("ppo", "daac", "dualadv")
-    """names from benchmark/methods.py, scripts, or 'name=script.py --flag value'"""
+    """names from benchmark/sweeps/methods.py, scripts, or 'name=script.py --flag value'"""
     seeds: tuple[int, ...] = (1, 2, 3)
     steps: float = 40_000
     """the length of a run"""

@@ -9,11 +9,11 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmark.comparison import Case, Comparison, compare
-from benchmark.figures import write_figures
-from benchmark.page import make_page
-from benchmark.runs import find_runs
-from benchmark.tables import write_tables
+from benchmark.analysis.comparison import Case, Comparison, compare
+from benchmark.analysis.figures import write_figures
+from benchmark.analysis.page import make_page
+from benchmark.analysis.runs import find_runs
+from benchmark.analysis.tables import write_tables
 
 
 @dataclass

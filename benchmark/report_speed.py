@@ -12,8 +12,8 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmark.fake_runs import write_fake_run
-from benchmark.presets import PRESETS
+from benchmark.analysis.fake_runs import write_fake_run
+from benchmark.sweeps.presets import PRESETS
 
 ITERATIONS = 50_000_000 // (64 * 256)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import tyro
 
-from benchmark.methods import parse_method, plan, split_overrides
-from benchmark.presets import PRESETS
-from benchmark.runner import run_jobs
+from benchmark.sweeps.methods import parse_method, plan, split_overrides
+from benchmark.sweeps.presets import PRESETS
+from benchmark.sweeps.runner import run_jobs
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Args:
     seeds: tuple[int, ...] = ()
     """replaces the preset's seeds"""
     methods: tuple[str, ...] = ()
-    """replaces the preset's methods: names from benchmark/methods.py, scripts, or 'name=script.py --flag value'"""
+    """replaces the preset's methods: names from benchmark/sweeps/methods.py, scripts, or 'name=script.py --flag value'"""
     add: tuple[str, ...] = ()
     """more methods, written the same way"""
     workers: int | None = None

@@ -12,8 +12,8 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmark.markup import markdown_table
-from benchmark.timing import Sizes, Timing, install_peer, time_ours, time_peer
+from benchmark.analysis.markup import markdown_table
+from benchmark.timers.timing import Sizes, Timing, install_peer, time_ours, time_peer
 
 PPO, DUAL, DAAC = "ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py"
 EAGER = "--no-bf16 --no-compile --no-channels-last --no-uint8-frames --no-pin-memory --no-fused-adam --no-reuse-memory"

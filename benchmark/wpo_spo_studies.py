@@ -8,10 +8,10 @@ from pathlib import Path
 
 import tyro
 
-from benchmark.jobs import Job
-from benchmark.runner import run_jobs, usable_cores
-from benchmark.wpo_spo_envs import GRID_WORLD_COSTS
-from benchmark.wpo_spo_plan import COSTS_FILE, PRESETS, Variant
+from benchmark.sweeps.jobs import Job
+from benchmark.sweeps.runner import run_jobs, usable_cores
+from benchmark.studies.envs import GRID_WORLD_COSTS
+from benchmark.studies.plan import COSTS_FILE, PRESETS, Variant
 
 STEPS_PER_JOB = 1_000_000
 EXTRAS = {"baselines": ("sb3_contrib", "sb3-contrib"), "hopper": ("mujoco", "gymnasium[mujoco]")}  # module, package
@@ -65,7 +65,7 @@ def pack(runs: list[tuple[list[str], int]], out: Path) -> list[Job]:
     for command, steps in runs:
         if steps > room:
             name, room = f"job{len(jobs) + 1}", STEPS_PER_JOB
-            jobs.append(Job(name, [sys.executable, "-m", "benchmark.wpo_spo_worker"], out / "logs" / name))
+            jobs.append(Job(name, [sys.executable, "-m", "benchmark.studies.worker"], out / "logs" / name))
         jobs[-1].command.append(shlex.join(command))
         room -= steps
     return jobs
@@ -84,7 +84,7 @@ def main(argv: list[str]) -> None:
     if args.report_only and not (out / "runs").is_dir():
         sys.exit(f"error: --out {out} holds no runs to report on")
 
-    from benchmark.wpo_spo_report import write_report  # slow to import, and a dry run does not need it
+    from benchmark.studies.report import write_report  # slow to import, and a dry run does not need it
 
     try:
         jobs = pack(runs, out)

@@ -12,8 +12,8 @@ from helpers import command_line, dual, ppo, train
 from scipy import stats
 
 from benchmark import evaluate, report
-from benchmark.episodes import TWINS, frame_measures, play
-from benchmark.scripts import load_script
+from benchmark.robustness.episodes import TWINS, frame_measures, play
+from benchmark.sweeps.scripts import load_script
 
 GAME = {"env_name": "fruitbot", "distribution_mode": "hard"}
 

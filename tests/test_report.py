@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmark import intervals, markup, report
-from benchmark.comparison import compare
-from benchmark.curves import read_metrics
-from benchmark.fake_runs import write_fake_run
-from benchmark.page import scores_table
-from benchmark.runs import find_runs
+from benchmark import report
+from benchmark.analysis import intervals, markup
+from benchmark.analysis.comparison import compare
+from benchmark.analysis.curves import read_metrics
+from benchmark.analysis.fake_runs import write_fake_run
+from benchmark.analysis.page import scores_table
+from benchmark.analysis.runs import find_runs
 
 SIZE = 64 * 256
 CSV = "global_step,agent,train_return,train_episodes,sps\n16,1,,0,5\n32,1,1.5,2,6\n"

@@ -11,9 +11,9 @@ import pytest
 from helpers import ROOT, ppo, read_rows
 
 from benchmark import learning, reproduce
-from benchmark.jobs import Job
-from benchmark.presets import PRESETS
-from benchmark.runner import run_jobs, worker_environments
+from benchmark.sweeps.jobs import Job
+from benchmark.sweeps.presets import PRESETS
+from benchmark.sweeps.runner import run_jobs, worker_environments
 
 
 def reproduce_sh(folder, *flags):

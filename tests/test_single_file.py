@@ -12,7 +12,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import wpo_spo
-from benchmark import learning, runs
+from benchmark import learning
+from benchmark.analysis import runs
 
 OWN = {"ALGORITHM", "Args", "encoder_passes", "train"}
 

@@ -13,11 +13,11 @@ import pandas as pd
 import pytest
 
 import wpo_spo
-from benchmark import wpo_spo_envs as envs
+from benchmark.studies import envs
 from benchmark import wpo_spo_studies as studies
-from benchmark.wpo_spo_plan import BASELINES, PRESETS, on_task
-from benchmark.wpo_spo_report import write_report
-from benchmark.wpo_spo_worker import train_all
+from benchmark.studies.plan import BASELINES, PRESETS, on_task
+from benchmark.studies.report import write_report
+from benchmark.studies.worker import train_all
 
 
 @pytest.mark.parametrize(

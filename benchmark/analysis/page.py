@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from benchmark.comparison import MEASURES, SPLITS, Comparison, differing, group
-from benchmark.intervals import Estimate, interquartile_mean, probability_of_improvement
-from benchmark.markup import markdown, markdown_table
-from benchmark.runs import Run
+from benchmark.analysis.comparison import MEASURES, SPLITS, Comparison, differing, group
+from benchmark.analysis.intervals import Estimate, interquartile_mean, probability_of_improvement
+from benchmark.analysis.markup import markdown, markdown_table
+from benchmark.analysis.runs import Run
 
 SCORES = (
     "Returns are scaled to the published range of each game. IQM is the mean of the middle half of all runs' scores. "

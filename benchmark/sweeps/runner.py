@@ -10,7 +10,7 @@ from subprocess import Popen
 
 import psutil
 
-from benchmark.jobs import Job, progress_bar
+from benchmark.sweeps.jobs import Job, progress_bar
 
 
 def visible_gpus() -> list[str]:
@@ -89,7 +89,7 @@ def run_jobs(
     if slurm is None:
         failed = run_locally(jobs, workers, give_up)
     else:
-        from benchmark.slurm import run_on_slurm
+        from benchmark.sweeps.slurm import run_on_slurm
 
         failed = run_on_slurm(jobs, workers, slurm)
     for job in failed:

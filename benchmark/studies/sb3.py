@@ -1,6 +1,6 @@
 """Train one Stable-Baselines3 baseline, and log its episodes in the columns that wpo_spo.py uses.
 
-    python -m benchmark.wpo_spo_sb3 --algo ppo --env-id CartPole-v1 --run-dir runs/sb3
+    python -m benchmark.studies.sb3 --algo ppo --env-id CartPole-v1 --run-dir runs/sb3
 
 These runs keep no checkpoint: a finished one is skipped, and an unfinished one starts again.
 """

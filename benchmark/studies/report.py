@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmark.curves import bin_returns, fill_gaps, final_return, read_metrics
-from benchmark.plotting import COLORS, plot_band, save_figure
-from benchmark.wpo_spo_plan import TASKS, Variant
+from benchmark.analysis.curves import bin_returns, fill_gaps, final_return, read_metrics
+from benchmark.analysis.plotting import COLORS, plot_band, save_figure
+from benchmark.studies.plan import TASKS, Variant
 
 BINS = 20
 TITLES = {

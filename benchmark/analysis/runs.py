@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark.curves import CHECKED, read_metrics
+from benchmark.analysis.curves import CHECKED, read_metrics
 
 INCIDENTAL = {  # settings that do not make a run another method: the scripts' FREE_SETTINGS, the game and the seed
     *("exp_name", "torch_deterministic", "cuda", "track", "wandb_project_name", "wandb_entity", "capture_video"),

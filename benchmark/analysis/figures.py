@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from benchmark.comparison import Comparison
-from benchmark.curves import fill_gaps
-from benchmark.plotting import COLORS, draw_band, plot_band, save_figure
+from benchmark.analysis.comparison import Comparison
+from benchmark.analysis.curves import fill_gaps
+from benchmark.analysis.plotting import COLORS, draw_band, plot_band, save_figure
 
 PANELS_PER_ROW = 4
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmark.curves import bin_returns, final_return
-from benchmark.published import RANGES
-from benchmark.runs import Run
+from benchmark.analysis.curves import bin_returns, final_return
+from benchmark.analysis.published import RANGES
+from benchmark.analysis.runs import Run
 
 MAX_BINS = 100
 SPLITS = ("test", "train")

@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import quote
 
-from benchmark.jobs import Job
-from benchmark.scripts import ROOT, load_script
+from benchmark.sweeps.jobs import Job
+from benchmark.sweeps.scripts import ROOT, load_script
 
 DUAL = "ppo_dualadv_procgen.py"
 TOGETHER = f"{DUAL} --update-order simultaneous"

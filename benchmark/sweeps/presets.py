@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmark.published import GAMES
+from benchmark.analysis.published import GAMES
 
 ONE_LEVEL = "--distribution-mode easy --num-levels 1 --num-envs 16 --num-steps 64 --total-timesteps 40000"
 

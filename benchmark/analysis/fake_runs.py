@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmark.methods import parse_method
-from benchmark.scripts import load_script
+from benchmark.sweeps.methods import parse_method
+from benchmark.sweeps.scripts import load_script
 
 
 def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.ndarray, **settings: Any) -> Path:

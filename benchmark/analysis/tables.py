@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmark.comparison import MEASURES, SPLITS, Comparison
-from benchmark.markup import latex, latex_table, markdown, markdown_table, spreadsheet
-from benchmark.published import GAMES, TABLE_1
+from benchmark.analysis.comparison import MEASURES, SPLITS, Comparison
+from benchmark.analysis.markup import latex, latex_table, markdown, markdown_table, spreadsheet
+from benchmark.analysis.published import GAMES, TABLE_1
 
 TITLES = {"whole_run": "Mean return over the whole run", "final": "Final return (the last tenth of the steps)"}
 PUBLISHED = "Published numbers are the paper's Table 1: 50M steps on 500 hard levels, three seeds."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmark.wpo_spo_envs import GRID_WORLD, NCHAIN
+from benchmark.studies.envs import GRID_WORLD, NCHAIN
 
 COSTS_FILE = "grid_costs.csv"  # in the output folder
 TASKS = {  # steps, and the return that the defaults should reach
@@ -16,7 +16,7 @@ TASKS = {  # steps, and the return that the defaults should reach
 }
 SMALL_TASKS = list(TASKS)[:-1]
 DELTAS = (0.02, 0.1, 0.5)  # equal δ is not an equal step across metrics, so every method gets the same choice
-BASELINES = "benchmark.wpo_spo_sb3"
+BASELINES = "benchmark.studies.sb3"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Run a Procgen script as it is, timing its parts: python -m benchmark.stopwatch RESULT.json SCRIPT FLAGS..."""
+"""Run a Procgen script as it is, timing its parts: python -m benchmark.timers.stopwatch RESULT.json SCRIPT FLAGS..."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 import torch
 
-from benchmark.scripts import load_script
+from benchmark.sweeps.scripts import load_script
 
 
 def main(result: Path, script: Path, flags: list[str]) -> None:

@@ -10,7 +10,7 @@ import time
 
 import submitit
 
-from benchmark.jobs import Job, progress_bar
+from benchmark.sweeps.jobs import Job, progress_bar
 
 POLL_SECONDS = 10
 

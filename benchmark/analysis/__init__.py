@@ -1,0 +1,1 @@
+"""From run folders to scores, figures, tables and verdicts."""

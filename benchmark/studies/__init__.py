@@ -1,0 +1,1 @@
+"""The WPO/SPO studies: their envs, plan, baselines and report."""

@@ -1,0 +1,1 @@
+"""Planning and running many training commands, here or on Slurm."""

@@ -1,0 +1,1 @@
+"""Timing training processes, ours and CleanRL's."""
