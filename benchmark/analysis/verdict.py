@@ -1,0 +1,41 @@
+"""Judge the start of a run against OpenAI's three PPO runs of the same game.
+
+In every window of 65,536 steps, return, entropy and explained variance must each lie within the range of their runs,
+widened on both sides by three standard deviations between those runs. Three runs can agree by chance, so no window's
+deviation counts as less than the root mean square over all eight.
+"""
+
+import numpy as np
+import pandas as pd
+
+from benchmark.analysis import openai
+
+WINDOW, STEPS, DEVIATIONS = 65_536, 524_288, 3
+MEASURES = {"train_return": "return", "entropy": "entropy", "explained_variance": "explained variance"}
+
+
+def limits(game: str, measure: str) -> pd.DataFrame:
+    """For each window: the `least` and `most` of OpenAI's runs, and the `low` and `high` that pass."""
+    runs = openai.first_million(game, measure).loc[:STEPS]
+    variance = runs.var(axis=1)
+    margin = DEVIATIONS * np.sqrt(variance.clip(lower=variance.mean()))
+    least, most = runs.min(axis=1), runs.max(axis=1)
+    return pd.DataFrame({"least": least, "most": most, "low": least - margin, "high": most + margin})
+
+
+def windows(rows: pd.DataFrame) -> pd.DataFrame:
+    """The mean of one agent's rows in each whole window, indexed by the window's end, as OpenAI's were reduced."""
+    ends = (np.ceil(rows["global_step"] / WINDOW) * WINDOW).astype(int)
+    means = rows.reindex(columns=list(MEASURES)).groupby(ends).mean()
+    return means[means.index <= rows["global_step"].max()]
+
+
+def misses(game: str, rows: pd.DataFrame) -> list[str]:
+    """Each measure and window that is outside its limits, earliest first. A missing value is outside."""
+    found, bounds = [], {measure: limits(game, measure) for measure in MEASURES}
+    for step, values in windows(rows).loc[:STEPS].iterrows():
+        for measure, name in MEASURES.items():
+            low, high = bounds[measure].loc[step, ["low", "high"]]
+            if not low <= values[measure] <= high:
+                found.append(f"{name} at {step:,} steps is {values[measure]:.3f}, outside {low:.3f} to {high:.3f}")
+    return found
