@@ -3,7 +3,7 @@ SCRIPT ?= ppo_dualadv_procgen.py
 ARGS ?= --env-id fruitbot --alpha 1.0
 unexport PYTHON
 
-.PHONY: train test lint setup dev
+.PHONY: train test lint setup dev support gpu-check
 train: setup
 	.venv/bin/python "$(SCRIPT)" $(ARGS)
 
@@ -15,13 +15,22 @@ lint: dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+gpu-check: dev
+	.venv/bin/python benchmark/gpu_check.py
+
+# Copies the support code of ppo_procgen.py to the other scripts.
+support: setup
+	.venv/bin/python tools/copy_support.py
+
 setup: .venv/.installed
+	@bash install/pytorch.sh .venv/bin/python
 	@bash install/system_libraries.sh .venv/bin/python
 
 dev: setup .venv/.installed-dev
 
 .venv/.installed: requirements.txt constraints.txt
 	@bash install/venv.sh "$(PYTHON)"
+	@bash install/pytorch.sh .venv/bin/python
 	.venv/bin/python -m pip install -c constraints.txt -r requirements.txt
 	@touch $@
 

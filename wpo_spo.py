@@ -17,48 +17,28 @@
     python wpo_spo.py --env-id CartPole-v1 --algo wpo
 
 The env's spaces choose a table, a network over discrete actions, or a Gaussian over continuous ones. Equation and slide
-numbers are those of Zhao's 2024 talk on the paper. To resume a run, repeat its command with its --run-dir.
+numbers are those of Zhao's 2024 talk on the paper.
+The algorithm ends with train(). --resume RUN_DIR goes on with a run, and load_policy(RUN_DIR) gives its policy.
 """
 
-import contextlib
 import copy
-import csv
-import importlib.metadata
-import io
-import json
 import math
-import os
-import platform
 import random
-import re
-import shlex
-import shutil
-import signal
-import subprocess
 import sys
-import threading
-import time
-import uuid
-import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 if sys.version_info < (3, 10):
     sys.exit("error: this script needs Python 3.10 or newer. Use one, or start it with `uv run`.")
 
-import filelock
 import gymnasium as gym
 import numpy as np
-import psutil
 import torch
 import torch.nn.functional as F
-import tyro
 from gymnasium import spaces
 from torch import Tensor, nn
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
 ALGORITHM = "wpo_spo"
 
@@ -95,7 +75,7 @@ class Args:
     num_steps: int = 64
     """steps per env in one rollout"""
 
-    algo: str = "wpo"
+    algo: Literal["wpo", "spo", "kl"] = "wpo"
     """the trust region: wpo (Wasserstein), spo (Sinkhorn) or kl"""
     delta: float | None = None
     """its size (default: 0.02 for a table, 0.03 for a network over discrete actions, 0.2 for continuous actions)"""
@@ -103,14 +83,14 @@ class Args:
     """a text file of costs between discrete actions, from the row's to the column's (default: 1 for any change)"""
     sinkhorn_lambda: float = 100.0
     """spo's lambda; a smaller one gives a smoother policy, and spo tends to wpo as it grows"""
-    beta_schedule: str = "optimal"
-    """optimal, optimal-then-decay, optimal-then-fix or decaying; only a solved beta keeps to --delta"""
+    beta_schedule: Literal["optimal", "optimal-then-decay", "optimal-then-fix", "decaying"] = "optimal"
+    """when to solve for beta; only a solved beta keeps to --delta"""
     solve_fraction: float = 0.2
     """the share of iterations for which the optimal-then-* schedules solve for beta"""
     initial_beta: float = 10.0
     """the decaying schedule's first beta, in units of advantage per unit of cost"""
 
-    advantage: str = "q"
+    advantage: Literal["q", "mc", "nstep", "gae"] = "q"
     """q (a critic trained on replayed steps), or mc, nstep or gae (the last rollout only, as in Algorithm 1)"""
     gamma: float = 0.99
     """the discount factor"""
@@ -144,6 +124,13 @@ class Args:
     """continuous actions: actions sampled in each state to stand for the policy; even"""
     min_std: float = 0.3
     """continuous actions: the least deviation of the policy, where actions span -1 to 1"""
+
+    resume: str | None = None
+    """go on with the run in this folder, with its saved settings but for the flags that you give"""
+    init_from: str | None = None
+    """start a new run from the weights of the run in this folder"""
+    keep_every: int = 0
+    """keep the networks every this many steps, in the run folder's networks/; 0 keeps only the last"""
 
 
 DEFAULTS: dict[str, dict[str, Any]] = {  # by the env's spaces, never by its name
@@ -276,24 +263,6 @@ def gaussian_distance(old: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor], al
 
 
 # ---------------------------------------------------------------------------------------------------- environments
-
-
-def derive_seed(*keys: int) -> int:
-    """An independent seed for each tuple of keys, below 2^31."""
-    return int(np.random.SeedSequence(keys[0], spawn_key=keys[1:]).generate_state(1)[0] >> 1)
-
-
-def seed_everything(*keys: int) -> None:
-    for seed in (random.seed, np.random.seed, torch.manual_seed):
-        seed(derive_seed(*keys))
-
-
-def make_env(args: Args) -> gym.Env:
-    try:
-        env = gym.make(args.env_id, max_episode_steps=args.max_episode_steps)
-    except (gym.error.Error, ImportError, ValueError) as error:
-        raise RunError(f"--env-id {args.env_id}: {explain_env_error(args.env_id, error)}") from error
-    return env if env.spec and env.spec.max_episode_steps else gym.wrappers.TimeLimit(env, DEFAULT_EPISODE_STEPS)
 
 
 def policy_kind(env: gym.Env) -> str:
@@ -730,13 +699,75 @@ def update_networks(
         }
 
 
-# --------------------------------------------------------------------------------------------------------- records
-# Logs, checkpoints and start-up checks. The algorithm goes on at train().
+# ----------------------------------------------------------------------------------------------------------- train
 
-FORMAT_VERSION = 1
+
+def train(args: Args) -> None:
+    device = prepare(args)
+    seed_everything(args.seed, 0)
+    players = [Player(make_env(args)) for _ in range(args.num_envs)]
+    agent = make_agent(players[0].env, args).to(device)
+    optimizer = (
+        None if isinstance(agent, Table) else torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
+    )
+
+    with Run(args, agent, optimizer, players).open() as run:
+        for iteration in run.iterations():
+            batch, episodes = collect_rollout(agent, players, args.num_steps, device)
+            run.replay = remember(run.replay, batch, args)
+            beta = scheduled_beta(args, iteration, run.beta)
+            if isinstance(agent, Table):
+                update = update_table(agent, run.replay, beta, args)
+            else:
+                assert optimizer is not None
+                agent.observe(batch, iteration)
+                update = update_networks(agent, optimizer, batch, run.replay, beta, args)
+            run.log(episodes, update)
+
+
+# ========================================================================================================== support
+# The algorithm ends here, and you can stop reading. Nothing below needs to change when you edit it.
+# What it shares with the Procgen scripts is the same text: checks, settings, checkpoints, logs and the command line.
+
+import argparse
+import contextlib
+import csv
+import difflib
+import enum
+import functools
+import hashlib
+import importlib.metadata
+import io
+import itertools
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import threading
+import time
+import uuid
+import zipfile
+from collections.abc import Collection, Set
+from dataclasses import MISSING, fields, is_dataclass, replace
+from typing import get_args, get_origin, get_type_hints
+
+import filelock
+import psutil
+import tyro
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+FORMAT_VERSION = 2
+FORMAT_1_SETTINGS: dict[str, Any] = {}  # what runs had before a flag existed, where that is not its default
+AUTOMATIC: tuple[str, ...] = ()  # switches that prepare() settles for the machine
 FREE_SETTINGS = {  # these may change when a run resumes; of --cost-matrix, the costs may not
-    *("exp_name", "cuda", "num_threads", "track", "wandb_project_name", "wandb_entity", "run_dir"),
-    *("checkpoint_interval", "total_timesteps", "cost_matrix"),
+    *("exp_name", "cuda", "num_threads", "track", "wandb_project_name", "wandb_entity", "run_dir", "resume"),
+    *("checkpoint_interval", "keep_every", "total_timesteps", "cost_matrix"),
 }
 CHARTS = {  # TensorBoard's tags; every other column goes under losses/
     "train_return": "charts/episodic_return",
@@ -749,10 +780,34 @@ CHARTS = {  # TensorBoard's tags; every other column goes under losses/
     "elapsed_seconds": "charts/elapsed_seconds",
     "cpu_seconds": "charts/cpu_seconds",
 }
+PLAIN = (bool, int, float, str, type(None))
+CHOICES = {  # an edit adds a choice to its Literal in Args
+    name: list(get_args(kind))
+    for name, kind in get_type_hints(Args).items()
+    if get_origin(kind) is Literal and all(type(choice) is str for choice in get_args(kind))
+}
+POSITIVE = {
+    *("num_threads", "max_episode_steps", "total_timesteps", "num_envs", "num_steps", "delta", "sinkhorn_lambda"),
+    *("initial_beta", "td_steps", "buffer_size", "table_sweeps", "table_learning_rate", "learning_rate", "polyak"),
+    *("hidden_size", "minibatch_size", "critic_epochs", "update_epochs", "num_particles", "min_std"),
+}
+MAY_BE_ZERO = {"seed", "checkpoint_interval", "keep_every", "gamma", "gae_lambda", "solve_fraction", "replay_states"}
+MAXIMUM = {
+    **dict.fromkeys(("gamma", "gae_lambda", "solve_fraction", "table_learning_rate", "polyak", "min_std"), 1),
+    **{"num_threads": 1024, "learning_rate": 1e30},
+}
+LESS_MEMORY = (
+    "Lower --buffer-size, --hidden-size, --minibatch-size, --replay-states or --num-particles, "
+    "or give the env fewer states or actions."
+)
 
 
 class RunError(Exception):
     """A problem that the user can fix, shown without a traceback."""
+
+
+class FolderError(OSError):
+    """A failure to write the run folder, as against an OSError in the user's own code."""
 
 
 def flag(name: str) -> str:
@@ -760,272 +815,111 @@ def flag(name: str) -> str:
 
 
 def say(message: str) -> None:
-    tqdm.write(message)
-    sys.stdout.flush()
+    with contextlib.suppress(OSError):  # Ctrl-C also ends a `| tee`
+        tqdm.write(message)
+        sys.stdout.flush()
 
 
-def cpu_copy(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: cpu_copy(value) for key, value in state.items()}
-    if isinstance(state, list):
-        return [cpu_copy(value) for value in state]
-    return state.to("cpu", copy=True) if isinstance(state, Tensor) else state
+@functools.cache
+def warn_once(message: str) -> None:
+    say(f"warning: {message}")
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with open(partial, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def seed_everything(*keys: int) -> None:
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(derive_seed(*keys))
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip():  # torch.load would accept flipped bits
-                raise ValueError("wrong checksum")
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        version = state["config"]["format_version"]
-    except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}"
-        raise RunError(f"{path} is damaged or not one of our checkpoints ({cause}). It was left as it is.") from error
-    if version > FORMAT_VERSION:
-        raise RunError(f"{path} has format version {version}, which needs a newer version of this script")
-    return state
-
-
-def describe_run(args: Args, device: torch.device) -> dict[str, Any]:
-    """The contents of config.json."""
-    packages = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "gymnasium", "tyro")}
-    git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "--verify", "--quiet", "HEAD"]
-    commit = subprocess.run(git, capture_output=True, text=True).stdout.strip() if shutil.which("git") else ""
-    return {
-        "format_version": FORMAT_VERSION,
-        "algorithm": ALGORITHM,
-        "run_id": uuid.uuid4().hex,
-        "settings": asdict(args),
-        "versions": {"python": platform.python_version(), **packages},
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "git_commit": commit or None,
-    }
-
-
-def make_run_dir(args: Args) -> Path:
-    if args.run_dir is not None:
-        path = Path(args.run_dir).expanduser()
-        path.mkdir(parents=True, exist_ok=True)
-        return path
-    name, stamp = re.sub(r"[^\w.-]", "_", args.env_id), int(time.time())
-    while True:  # a sweep starts many runs within one second
-        path = Path("runs", f"{name}__{args.exp_name}__{args.seed}__{stamp}")
-        with contextlib.suppress(FileExistsError):
-            path.mkdir(parents=True)
-            return path
-        stamp += 1
+def derive_seed(*keys: int) -> int:
+    """An independent seed for each tuple of keys, below 2^31."""
+    return int(np.random.SeedSequence(keys[0], spawn_key=keys[1:]).generate_state(1)[0] >> 1)
 
 
 def num_iterations(args: Args) -> int:
     return args.total_timesteps // (args.num_envs * args.num_steps)
 
 
-class Run:
-    """A run folder. It keeps the state after each iteration in memory, and saves that however training ends."""
-
-    def __init__(
-        self, args: Args, agent: Table | Networks, optimizer: torch.optim.Optimizer | None, players: list[Player]
-    ) -> None:
-        self.args, self.agent, self.optimizer, self.players = args, agent, optimizer, players
-        self.device, self.dir = next(agent.buffers()).device, make_run_dir(args)
-        self.config = describe_run(args, self.device)
-        self.batch_size = args.num_envs * args.num_steps
-        self.iteration, self.seconds, self.cpu_seconds, self.metrics, self.beta = 0, 0.0, 0.0, "", 0.0
-        self.replay: Batch | None = None
-        self.wandb: Any = None
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator["Run"]:
-        try:
-            with filelock.FileLock(self.dir / ".lock", timeout=0), contextlib.ExitStack() as stack:
-                self.restore()
-                if self.iteration >= num_iterations(self.args):
-                    say(f"{self.dir} is finished. A larger --total-timesteps extends it.")
-                    yield self
-                    return
-                announce(self.args, self.players[0].env, self.device, self.dir, self.iteration)
-                self.snapshot()
-                self.start_files()
-                self.start_curves(stack)
-                try:
-                    yield self
-                finally:
-                    self.save()
-                    step, folder = self.state["global_step"], shlex.quote(str(self.dir))
-                    say(f"Saved step {step:,}. To go on from there, rerun with --run-dir {folder}")
-        except filelock.Timeout:
-            raise RunError(f"--run-dir {self.dir} is in use by a live run") from None
-
-    def restore(self) -> None:
-        if not (self.dir / "checkpoint.pt").exists():
-            for name in ("config.json", "metrics.csv", "script.py"):
-                if (self.dir / name).exists():
-                    raise RunError(f"--run-dir {self.dir} holds a {name} but no checkpoint.pt. Choose another folder.")
-            return
-        state = read_checkpoint(self.dir / "checkpoint.pt")
-        if state["config"]["algorithm"] != ALGORITHM:
-            raise RunError(f"--run-dir {self.dir} holds a run of {state['config']['algorithm']}, not of {ALGORITHM}")
-        old, new = asdict(Args()) | state["config"]["settings"], asdict(self.args)
-        changed = [name for name in old if name not in FREE_SETTINGS and old[name] != new.get(name)]
-        if changed:
-            changes = ", ".join(f"{flag(name)} was {old[name]}, not {new.get(name)}" for name in changed)
-            raise RunError(f"--run-dir {self.dir} holds a run with other settings: {changes}")
-        script = self.dir / "script.py"
-        if script.exists() and script.read_bytes() != Path(__file__).read_bytes():
-            say(f"warning: this script differs from {script}, which started the run")
-        for name, cost in self.agent.state_dict().items():
-            if name.endswith("cost") and not cost.cpu().equal(state["agent"].get(name, torch.empty(0))):
-                raise RunError(f"--run-dir {self.dir} holds a run with other costs. Give it the same --cost-matrix.")
-        try:
-            self.agent.load_state_dict(state["agent"])
-            if self.optimizer:
-                self.optimizer.load_state_dict(state["optimizer"])
-        except (RuntimeError, ValueError) as error:
-            raise RunError(f"the checkpoint in --run-dir {self.dir} does not fit this script's networks") from error
-        for player, saved in zip(self.players, state["players"], strict=True):
-            player.load_state_dict(saved)
-        self.beta, self.replay = state["beta"], state["replay"] and Batch(*(x.to(self.device) for x in state["replay"]))
-        self.config["run_id"] = state["config"]["run_id"]
-        self.iteration, self.metrics = state["iteration"], state["metrics"]
-        self.seconds, self.cpu_seconds = state["seconds"], state["cpu_seconds"]
-        if not (self.dir / "metrics.csv").exists():
-            write_atomically(self.dir / "metrics.csv", self.metrics.encode())
-
-    def start_files(self) -> None:
-        """The checkpoint goes first: the rest is rebuilt from it, which drops rows logged after it was written."""
-        self.save()
-        write_atomically(self.dir / "config.json", json.dumps(self.config, indent=2).encode() + b"\n")
-        write_atomically(self.dir / "metrics.csv", self.metrics.encode())
-        if not (self.dir / "script.py").exists():
-            write_atomically(self.dir / "script.py", Path(__file__).read_bytes())
-
-    def start_curves(self, stack: contextlib.ExitStack) -> None:
-        writer = SummaryWriter(str(self.dir), purge_step=self.iteration * self.batch_size + 1, flush_secs=10)
-        self.writer = stack.enter_context(writer)
-        if self.args.track:
-            import wandb
-
-            try:
-                self.wandb = wandb.init(
-                    project=self.args.wandb_project_name,
-                    entity=self.args.wandb_entity,
-                    name=self.dir.name,
-                    id=self.config["run_id"],
-                    resume="allow",
-                    config=asdict(self.args),
-                    dir=self.dir,
-                )
-            except wandb.Error as error:
-                raise RunError(f"--track: {error} (run `wandb login`, or set WANDB_MODE=offline)") from error
-            stack.callback(self.wandb.finish)
-            self.wandb.define_metric("*", step_metric="global_step")
-
-    def snapshot(self) -> None:
-        self.state: dict[str, Any] = {
-            "config": self.config,
-            "iteration": self.iteration,
-            "global_step": self.iteration * self.batch_size,
-            "seconds": self.seconds,
-            "cpu_seconds": self.cpu_seconds,
-            "metrics": self.metrics,
-            "beta": self.beta,
-            "agent": cpu_copy(self.agent.state_dict()),
-            "optimizer": self.optimizer and cpu_copy(self.optimizer.state_dict()),
-            "players": [player.state_dict() for player in self.players],
-            "replay": self.replay and list(self.replay),  # never changed in place, so it needs no copy
-        }
-
-    def save(self) -> None:
-        torch.save(cpu_copy(self.state), buffer := io.BytesIO())
-        write_atomically(self.dir / "checkpoint.pt", buffer.getvalue())
-        self.saved_at = time.monotonic()
-
-    def iterations(self) -> Iterator[int]:
-        """The iterations still to do, counted from 1. Each is seeded afresh, so no generator needs saving."""
-        size, first, last = self.batch_size, self.iteration + 1, num_iterations(self.args)
-        if first > last:
-            return
-        with tqdm(total=last * size, initial=self.iteration * size, unit=" steps", unit_scale=True) as progress:
-            progress.set_postfix_str("no returns yet")
-            clock, cpu_start = time.monotonic(), time.process_time() - self.cpu_seconds
-            for self.iteration in range(first, last + 1):
-                seed_everything(self.args.seed, self.iteration)
-                yield self.iteration
-                seconds, clock = time.monotonic() - clock, time.monotonic()
-                self.seconds, self.cpu_seconds = self.seconds + seconds, time.process_time() - cpu_start
-                times = {"elapsed_seconds": round(self.seconds, 2), "cpu_seconds": round(self.cpu_seconds, 2)}
-                self.write_row(self.row | {"sps": round(size / seconds, 1), **times})
-                self.snapshot()
-                if time.monotonic() - self.saved_at >= self.args.checkpoint_interval:
-                    self.writer.flush()
-                    self.save()
-                if self.row["train_episodes"]:
-                    progress.set_postfix_str(
-                        f"return={self.row['train_return']:.2f}, beta={self.beta:.2g}", refresh=False
-                    )
-                progress.update(size)
-
-    def log(self, episodes: dict[str, Any], update: dict[str, float]) -> None:
-        step = self.iteration * self.batch_size
-        if broken := [key for key, value in update.items() if not math.isfinite(value)]:
-            cause = f"non-finite {', '.join(broken)} at step {step:,}"
-            raise RunError(f"training diverged: {cause}. {self.dir / 'checkpoint.pt'} holds the last good iteration.")
-        self.row, self.beta = {"global_step": step, **episodes, **update}, update["beta"]
-
-    def write_row(self, row: dict[str, Any]) -> None:
-        table = csv.DictWriter(text := io.StringIO(), list(row), lineterminator="\n")
-        if not self.metrics:
-            table.writeheader()
-        table.writerow(row)
-        with open(self.dir / "metrics.csv", "ab") as file:
-            file.write(text.getvalue().encode())
-        self.metrics += text.getvalue()
-        step = row.pop("global_step")
-        scalars = {CHARTS.get(key, f"losses/{key}"): float(value) for key, value in row.items() if value is not None}
-        for tag, value in scalars.items():
-            self.writer.add_scalar(tag, value, step)
-        if self.wandb:
-            self.wandb.log({"global_step": step, **scalars})
+def make_env(args: Args) -> gym.Env:
+    try:
+        env = gym.make(args.env_id, max_episode_steps=args.max_episode_steps)
+    except (gym.error.Error, ImportError, ValueError) as error:
+        if isinstance(error, ValueError) and re.fullmatch(r"([\w.]+:)?[^:]+", args.env_id):
+            raise  # the id is well formed, so this is the env's own error
+        raise RunError(f"--env-id {args.env_id}: {explain_env_error(args.env_id, error)}") from error
+    return env if env.spec and env.spec.max_episode_steps else gym.wrappers.TimeLimit(env, DEFAULT_EPISODE_STEPS)
 
 
-CHOICES = {
-    "algo": ["wpo", "spo", "kl"],
-    "beta_schedule": ["optimal", "optimal-then-decay", "optimal-then-fix", "decaying"],
-    "advantage": ["q", "mc", "nstep", "gae"],
-}
-MAY_BE_ZERO = {"seed", "checkpoint_interval", "gamma", "gae_lambda", "solve_fraction", "replay_states"}
-MAXIMUM = {
-    **dict.fromkeys(("gamma", "gae_lambda", "solve_fraction", "table_learning_rate", "polyak", "min_std"), 1),
-    **{"num_threads": 1024, "learning_rate": 1e30},
-}
+# ----------------------------------------------------------------------------------------------------------- checks
+
+
+def check_values(args: Args) -> None:
+    """Tidy the spelling of choices, and hold our own flags to their limits."""
+    for name, value in vars(args).items():
+        if name in CHOICES and isinstance(value, str):
+            known = {choice.lower().replace("_", "-"): choice for choice in CHOICES[name]}
+            if (typed := value.strip().lower().replace("_", "-")) not in known:
+                hint = "".join(f"Did you mean {known[n]}? " for n in difflib.get_close_matches(typed, known, n=1))
+                raise RunError(f"{flag(name)} {value!r} is unknown. {hint}Choose from: {', '.join(CHOICES[name])}")
+            setattr(args, name, known[typed])
+        elif name in POSITIVE | MAY_BE_ZERO and type(value) in (int, float):
+            if not 0 <= value < math.inf or (value == 0 and name in POSITIVE):
+                wanted = "above 0" if name in POSITIVE else "0 or more"
+                raise RunError(f"{flag(name)} must be finite and {wanted}, not {value}")
+            if value > MAXIMUM.get(name, math.inf):
+                raise RunError(f"{flag(name)} must be at most {MAXIMUM[name]}, not {value}")
+        elif name in ("run_dir", "resume", "init_from") and value is not None:
+            local_folder(name, value)
+    if args.resume and args.run_dir and local_folder("resume", args.resume) != local_folder("run_dir", args.run_dir):
+        raise RunError("--resume goes on in the run's own folder. Drop --run-dir, or start a new run with --init-from.")
+    args.run_dir = args.run_dir or args.resume
+    if args.run_dir is None and Path(args.exp_name).name != args.exp_name:
+        raise RunError(f"--exp-name {args.exp_name!r} cannot be part of a folder's name. Use --run-dir for a path.")
+
+
+def local_folder(name: str, text: str | Path) -> Path:
+    if not str(text).strip() or re.match(r"\w[\w+.-]+://", str(text)):
+        raise RunError(f"{flag(name)} must name a folder on this machine, not {text!r}")
+    return Path(text).expanduser()
+
+
+def gpu_problem() -> str | None:
+    """Why PyTorch cannot use a GPU that this machine has, with the fix. None if it can, or if there is none."""
+    build, fix = torch.version.cuda, "run `make setup`, or: uv pip install --reinstall torch --torch-backend"
+    if not torch.cuda.is_available():
+        if build and torch.cuda.device_count():
+            cause = f"the NVIDIA driver is broken, or too old for this PyTorch's CUDA {build} (CUDA 13 needs 580)"
+            return f"{cause}. Update the driver, or {fix} cu126"
+        if not build and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+            if b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout:
+                return f"this PyTorch was built without CUDA. To replace it, {fix} auto"
+    elif build:
+        major, minor = torch.cuda.get_device_capability()
+        kernels = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+        if not any((int(a), int(b)) <= (major, minor) and (int(a) == major or k != "sm") for k, a, b in kernels):
+            cause = f"this PyTorch has no kernels for {torch.cuda.get_device_name()} (sm_{major}{minor})"
+            return f"{cause}. For a build that has, {fix} {'cu126' if major < 10 else 'auto'}"
+    return None
+
+
+def choose_device(cuda: bool) -> torch.device:
+    if cuda and (problem := gpu_problem()):
+        say(f"warning: there is a GPU, but this run will use the CPU: {problem}")
+        return torch.device("cpu")
+    return torch.device("cuda" if cuda and torch.cuda.is_available() else "cpu")
+
+
+def require_memory(need: int, device: torch.device) -> None:
+    have = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if device.type == "cpu" and psutil.LINUX and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        have = min(have, limit - psutil.Process().memory_info().vms)  # ulimit -v
+    if need > have:
+        cause = f"this run needs at least {need // 10**9:,} GB of memory and {device} has {have / 1e9:.1f} GB free"
+        raise RunError(f"{cause}. {LESS_MEMORY}")
 
 
 def validate(args: Args) -> None:
     """Tidy the spelling of choices and refuse settings that cannot work."""
-    for name, value in asdict(args).items():
-        if name in CHOICES:
-            setattr(args, name, choice := value.strip().lower().replace("_", "-"))
-            if choice not in CHOICES[name]:
-                raise RunError(f"{flag(name)} {value!r} is unknown. Choose from: {', '.join(CHOICES[name])}")
-        elif type(value) in (int, float):
-            if not 0 <= value < math.inf or (value == 0 and name not in MAY_BE_ZERO):
-                wanted = "0 or more" if name in MAY_BE_ZERO else "above 0"
-                raise RunError(f"{flag(name)} must be finite and {wanted}, not {value}")
-            if value > MAXIMUM.get(name, math.inf):
-                raise RunError(f"{flag(name)} must be at most {MAXIMUM[name]}, not {value}")
+    check_values(args)
     args.env_id = {name.lower(): name for name in gym.registry}.get(args.env_id.strip().lower(), args.env_id.strip())
 
     size = args.num_envs * args.num_steps
@@ -1038,8 +932,6 @@ def validate(args: Args) -> None:
         raise RunError(f"--num-particles must be even, as they come in mirrored pairs, not {args.num_particles}")
     if args.cost_matrix and args.algo == "kl":
         raise RunError("--algo kl takes no account of costs. Drop --cost-matrix, or use --algo wpo or spo.")
-    if args.run_dir is None and Path(args.exp_name).name != args.exp_name:
-        raise RunError(f"--exp-name {args.exp_name!r} cannot be part of a folder's name. Use --run-dir for a path.")
 
 
 def explain_env_error(env_id: str, error: Exception) -> str:
@@ -1084,13 +976,7 @@ def check_memory(env: gym.Env, args: Args, device: torch.device) -> None:
         assert args.hidden_size is not None
         weights = args.hidden_size * (args.hidden_size + obs_size + MINIBATCHES_PER_ROUND * args.minibatch_size)
         need = 16 * (steps * (obs_size + 2) + (size + args.replay_states) * actions**2 + 3 * weights)
-    have = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if need > have:
-        raise RunError(
-            f"this run needs at least {need // 10**9:,} GB of memory and {device} has {have / 1e9:.1f} GB free. "
-            "Lower --buffer-size, --hidden-size, --minibatch-size, --replay-states or --num-particles, "
-            "or give the env fewer states or actions."
-        )
+    require_memory(need, device)
 
 
 def read_cost_matrix(path: str, num_actions: int) -> Tensor:
@@ -1129,8 +1015,7 @@ def prepare(args: Args) -> torch.device:
     validate(args)
     with make_env(args) as env:
         check_spaces(env, args)
-        cuda = args.cuda and policy_kind(env) != "table" and torch.cuda.is_available()
-        device = torch.device("cuda" if cuda else "cpu")
+        device = choose_device(args.cuda and policy_kind(env) != "table")
         for name, value in DEFAULTS[policy_kind(env)].items():
             setattr(args, name, getattr(args, name) or value)
         check_memory(env, args, device)
@@ -1146,30 +1031,540 @@ def announce(args: Args, env: gym.Env, device: torch.device, run_dir: Path, done
     say(f"Run folder: {run_dir}" + (f" (resuming from step {done * args.num_envs * args.num_steps:,})" if done else ""))
 
 
-# ----------------------------------------------------------------------------------------------------------- train
+# --------------------------------------------------------------------------------------------------------- settings
 
 
-def train(args: Args) -> None:
-    device = prepare(args)
-    seed_everything(args.seed, 0)
-    players = [Player(make_env(args)) for _ in range(args.num_envs)]
-    agent = make_agent(players[0].env, args).to(device)
-    optimizer = (
-        None if isinstance(agent, Table) else torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
+def package_versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in ("torch", "numpy", "gymnasium", "tyro")}
+
+
+def stored(value: Any) -> Any:
+    """A flag's value, or all of Args, as JSON can hold it."""
+    if is_dataclass(value):
+        return {field.name: stored(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {str(stored(key)): stored(item) for key, item in value.items()}
+    if isinstance(value, Collection) and not isinstance(value, str | bytes):
+        return [stored(item) for item in (sorted(value, key=str) if isinstance(value, Set) else value)]
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if type(value) in PLAIN else value.decode() if isinstance(value, bytes) else str(value)
+
+
+def restored(kind: Any, value: Any) -> Any:
+    """The inverse of stored(): tyro reads the value again, as if it had been typed."""
+
+    def words(part: Any) -> list[str]:
+        items = part.items() if isinstance(part, dict) else part
+        return (
+            [word for item in items for word in words(item)] if isinstance(part, dict | list | tuple) else [str(part)]
+        )
+
+    if isinstance(kind, type) and is_dataclass(kind):
+        kinds = get_type_hints(kind)
+        return kind(**{name: restored(kinds[name], item) for name, item in value.items() if name in kinds})
+    if value is None or kind in (type(value), type(value) | None) or get_origin(kind) is Literal:
+        return value
+    return tyro.cli(kind, args=["--", *words(value)])
+
+
+def default_settings() -> dict[str, Any]:
+    made = {field.name: field.default_factory() for field in fields(Args) if field.default_factory is not MISSING}
+    return stored(made | {field.name: field.default for field in fields(Args) if field.default is not MISSING})
+
+
+def saved_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings. A flag that is newer than the run gets the value that the run had in effect."""
+    return (
+        default_settings() | (FORMAT_1_SETTINGS if config["format_version"] == 1 else {}) | stored(config["settings"])
     )
 
-    with Run(args, agent, optimizer, players).open() as run:
-        for iteration in run.iterations():
-            batch, episodes = collect_rollout(agent, players, args.num_steps, device)
-            run.replay = remember(run.replay, batch, args)
-            beta = scheduled_beta(args, iteration, run.beta)
-            if isinstance(agent, Table):
-                update = update_table(agent, run.replay, beta, args)
+
+def inherited_settings(config: dict[str, Any], args: Args) -> dict[str, Any]:
+    """The old defaults that a run begun in format 1 keeps, since its command could not name them."""
+    if config.get("first_format_version", config["format_version"]) > 1:
+        return {}
+    return {name: old for name, old in FORMAT_1_SETTINGS.items() if getattr(args, name) == getattr(Args, name)}
+
+
+def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
+    """What stops `args` from resuming the run of `config`."""
+    old, new = saved_settings(config), stored(args) | inherited_settings(config, args)
+    changed = [name for name in old if name not in FREE_SETTINGS and old[name] != new.get(name)]
+    return [f"{flag(name)} was {old[name]}, not {new.get(name)}" for name in changed]
+
+
+def describe_run(args: Args, device: torch.device) -> dict[str, Any]:
+    """The contents of config.json."""
+    git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "--verify", "--quiet", "HEAD"]
+    commit = subprocess.run(git, capture_output=True, text=True).stdout.strip() if shutil.which("git") else ""
+    return {
+        "format_version": FORMAT_VERSION,
+        "first_format_version": FORMAT_VERSION,
+        "algorithm": ALGORITHM,
+        "run_id": uuid.uuid4().hex,
+        "settings": stored(args),
+        "defaults": default_settings(),
+        "loss": globals()["describe_loss"](args) if "describe_loss" in globals() else None,
+        "script": Path(__file__).name,
+        "script_versions": [hashlib.sha256(Path(__file__).read_bytes()).hexdigest()],
+        "versions": {"python": platform.python_version(), **package_versions()},
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "git_commit": commit or None,
+    }
+
+
+# ------------------------------------------------------------------------------------------------------ checkpoints
+
+
+def cpu_copy(state: Any, device: Any = "cpu") -> Any:
+    if isinstance(state, dict):
+        return {key: cpu_copy(value, device) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(cpu_copy(value, device) for value in state)
+    return state.detach().to(device, copy=True) if isinstance(state, Tensor) else state
+
+
+def is_plain(state: Any) -> bool:
+    """Whether torch.load(weights_only=True) can read it back."""
+    if isinstance(state, dict):
+        return all(map(is_plain, state.items()))
+    return (
+        all(map(is_plain, state)) if type(state) in (list, tuple) else isinstance(state, Tensor) or type(state) in PLAIN
+    )
+
+
+def save_attributes(owner: Any, *fixed: str) -> dict[str, Any]:
+    """The state of every attribute but the `fixed` ones, so that what an edit adds is in the checkpoint too."""
+    state = {}
+    for name, value in vars(owner).items():
+        if name in fixed or callable(value) and not hasattr(value, "state_dict"):
+            continue
+        saved = value.state_dict() if hasattr(value, "state_dict") else value
+        if isinstance(saved, np.ndarray | np.generic):
+            saved = torch.tensor(saved) if isinstance(saved, np.ndarray) else saved.item()
+        if is_plain(saved):
+            state[name] = saved
+        else:
+            fix = "Give it a state_dict() of tensors and numbers, and a load_state_dict()."
+            warn_once(f"checkpoints leave out {type(owner).__name__}.{name}, so resuming resets it. {fix}")
+    return state
+
+
+def load_attributes(owner: Any, state: dict[str, Any], device: Any = "cpu") -> None:
+    for name, saved in state.items():
+        value: Any = getattr(owner, name, None)
+        if isinstance(value, torch.optim.Optimizer):
+            load_optimizer(value, saved)
+        elif hasattr(value, "load_state_dict"):
+            value.load_state_dict(saved)
+        elif isinstance(value, Tensor) and isinstance(saved, Tensor) and value.shape == saved.shape:
+            value.detach().copy_(saved)  # in place, since an optimizer may hold it
+        else:
+            setattr(owner, name, saved.numpy() if isinstance(value, np.ndarray) else cpu_copy(saved, device))
+    for name, value in vars(owner).items():
+        if name not in state and hasattr(value, "state_dict"):
+            warn_once(f"{type(owner).__name__}.{name} is not in the checkpoint, so it starts afresh")
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Only the state and the rates come back, since speed switches such as `fused` may have changed."""
+    groups = optimizer.state_dict()["param_groups"]
+    for group, old in zip(groups, saved.get("param_groups", [])):
+        group |= {name: old[name] for name in ("lr", "initial_lr") if name in old}
+    optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+    for parameter, moments in optimizer.state.items():
+        for name, moment in moments.items():  # fused kernels assume that a moment is laid out like its parameter
+            if isinstance(moment, Tensor) and moment.dim() and moment.shape == parameter.shape:
+                moments[name] = torch.empty_like(parameter).copy_(moment)
+
+
+def load_weights(module: nn.Module, saved: dict[str, Tensor], name: str, source: Any) -> None:
+    ours, theirs = ({key: tuple(x.shape) for key, x in part.items()} for part in (module.state_dict(), saved))
+    if wrong := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+        cause = f"{wrong[0]} is {theirs.get(wrong[0], 'missing')} there and {ours.get(wrong[0], 'missing')} here"
+        raise RunError(f"{source} does not fit this script's {name}: {cause} ({len(wrong)} such tensors)")
+    module.load_state_dict(saved)
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FolderError(error.errno, error.strerror or str(error), error.filename) from error
+
+
+@writing()
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    torch.save(state, buffer := io.BytesIO())
+    write_atomically(path, buffer.getvalue())
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch.load would accept flipped bits
+                raise ValueError("wrong checksum")
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        version = state["config"]["format_version"]
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}"
+        raise RunError(f"{path} is damaged or not one of our checkpoints ({cause}). It was left as it is.") from error
+    if version > FORMAT_VERSION:
+        raise RunError(f"{path} has format version {version}, which needs a newer version of this script")
+    return state
+
+
+def read_run(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
+    """A run's checkpoint, or the networks that --keep-every kept at `step`."""
+    folder = Path(run_dir).expanduser()
+    if not (folder / "checkpoint.pt").is_file():
+        raise RunError(f"{folder / 'checkpoint.pt'} does not exist. Name the folder of one run.")
+    kept = {int(path.stem): path for path in folder.glob("networks/*.pt") if path.stem.isdecimal()}
+    state = read_checkpoint(kept[step] if step in kept else folder / "checkpoint.pt")
+    if step is not None and step != state["global_step"]:
+        steps = ", ".join(map(str, sorted({*kept, state["global_step"]})))
+        raise RunError(f"{folder} kept no network at step {step} (see --keep-every). It has these steps: {steps}")
+    return state
+
+
+def saved_args(state: dict[str, Any]) -> Args:
+    if (algorithm := state["config"]["algorithm"]) != ALGORITHM:
+        raise RunError(f"that folder holds a run of {algorithm}, not of {ALGORITHM}")
+    return restored(Args, saved_settings(state["config"]))
+
+
+def load_policy(run_dir: str | Path, step: int | None = None) -> Callable[..., Any]:
+    """The trained policy of a run folder, at its last step or at one that --keep-every kept. It runs on the CPU.
+
+    policy(observation) samples an action for the run's env, and policy(observation, greedy=True) takes the likeliest.
+    policy.network is the Table or the Networks.
+    """
+    state = read_run(run_dir, step)
+    args = replace(saved_args(state), cost_matrix=None)  # the costs are among the weights
+    with make_env(args) as env:
+        player, agent = Player(env), make_agent(env, args).eval().requires_grad_(False)
+    load_weights(agent, state["agent"], "networks", run_dir)
+
+    def policy(observation: Any, greedy: bool = False) -> Any:
+        obs = torch.as_tensor(player.encode(observation))[None]
+        if not greedy:
+            return player.decode(agent.act(obs)[0].tolist())
+        output = agent.probs[obs] if isinstance(agent, Table) else agent.actor(agent.standardise(obs))
+        return player.decode((output[0] if isinstance(output, tuple) else output.argmax(1))[0].tolist())
+
+    policy.network = agent  # type: ignore[attr-defined]
+    return policy
+
+
+# --------------------------------------------------------------------------------------------------- the run folder
+
+
+@writing()
+def make_run_dir(args: Args) -> Path:
+    if args.run_dir is not None:
+        path = Path(args.run_dir).expanduser()
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+    name, stamp = re.sub(r"[^\w.-]", "_", args.env_id), int(time.time())
+    while True:  # a sweep starts many runs within one second
+        path = Path("runs", f"{name}__{args.exp_name}__{args.seed}__{stamp}")
+        with contextlib.suppress(FileExistsError):
+            path.mkdir(parents=True)
+            return path
+        stamp += 1
+
+
+def extend_csv(text: str, rows: list[dict[str, Any]]) -> str:
+    """`text` with `rows` appended. A metric that is new becomes a column, empty in the earlier rows."""
+    earlier = csv.DictReader(io.StringIO(text))
+    columns = list(dict.fromkeys(itertools.chain(earlier.fieldnames or [], *rows)))
+    table = csv.DictWriter(added := io.StringIO(), columns, lineterminator="\n", extrasaction="ignore")
+    if columns != earlier.fieldnames:
+        table.writeheader()
+        text, rows = "", [*earlier, *rows]
+    table.writerows(rows)
+    return text + added.getvalue()
+
+
+class Run:
+    """A run folder. It keeps the state after each iteration in memory, and saves that however training ends."""
+
+    def __init__(
+        self, args: Args, agent: Table | Networks, optimizer: torch.optim.Optimizer | None, players: list[Player]
+    ) -> None:
+        self.args, self.agent, self.optimizer, self.players = args, agent, optimizer, players
+        self.device, self.beta = next(agent.buffers()).device, 0.0
+        self.replay: Batch | None = None
+        self.set_up()
+
+    def announce(self) -> None:
+        announce(self.args, self.players[0].env, self.device, self.dir, self.iteration)
+
+    def parts(self) -> list[Any]:
+        return [self.agent, self.optimizer, *vars(self.agent).values()]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "beta": self.beta,
+            "agent": cpu_copy(self.agent.state_dict()),
+            "attributes": cpu_copy(save_attributes(self.agent, *vars(nn.Module()))),
+            "optimizer": self.optimizer and cpu_copy(self.optimizer.state_dict()),
+            "players": [player.state_dict() for player in self.players],
+            "replay": self.replay and [x.cpu() for x in self.replay],  # never changed in place, so it needs no copy
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, cost in self.agent.state_dict().items():
+            if name.endswith("cost") and not cost.cpu().equal(state["agent"].get(name, torch.empty(0))):
+                raise RunError(f"--run-dir {self.dir} holds a run with other costs. Give it the same --cost-matrix.")
+        self.agent.load_state_dict(state["agent"])
+        load_attributes(self.agent, state.get("attributes", {}), self.device)
+        if self.optimizer:
+            load_optimizer(self.optimizer, state["optimizer"])
+        for player, saved in zip(self.players, state["players"], strict=True):
+            player.load_state_dict(saved)
+        self.beta, self.replay = state["beta"], state["replay"] and Batch(*(x.to(self.device) for x in state["replay"]))
+
+    def networks(self) -> dict[str, Any]:
+        return {"agent": self.state["agent"]}
+
+    def start_from(self, state: dict[str, Any], source: str) -> None:
+        if "agent" not in state:
+            raise RunError(f"{source} is not a run of {ALGORITHM}")
+        costs = {name: cost for name, cost in self.agent.state_dict().items() if name.endswith("cost")}
+        load_weights(self.agent, state["agent"] | costs, "networks", source)
+
+    def log(self, episodes: dict[str, Any], update: dict[str, float]) -> None:
+        update = self.checked_numbers(update, "the update")
+        self.row, self.beta = {"global_step": self.iteration * self.batch_size, **episodes, **update}, update["beta"]
+        self.rows = [self.row]
+        if episodes["train_episodes"]:
+            self.returns = {"return": f"{episodes['train_return']:.2f}", "beta": f"{self.beta:.2g}"}
+
+    def write_row(self, row: dict[str, Any]) -> None:
+        self.rows = [row]
+        self.write_rows({})
+
+    def set_up(self) -> None:
+        args = self.args
+        checkpoint = args.run_dir and Path(args.run_dir, "checkpoint.pt").expanduser()
+        if args.init_from and not (checkpoint and checkpoint.exists() and read_checkpoint(checkpoint)["iteration"]):
+            self.start_from(read_run(args.init_from), f"--init-from {args.init_from}")
+        self.dir, self.config = make_run_dir(args), describe_run(args, self.device)
+        self.batch_size = args.num_envs * args.num_steps
+        self.iteration, self.seconds, self.cpu_seconds, self.metrics = 0, 0.0, 0.0, ""
+        self.rows: list[dict[str, Any]] = []
+        self.returns: dict[str, str] = {}
+        self.checked: set[torch.optim.Optimizer] = set()
+        self.wandb: Any = None
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator["Run"]:
+        with contextlib.ExitStack() as stack:
+            self.lock(stack)
+            self.restore()
+            if self.iteration >= num_iterations(self.args):
+                say(f"{self.dir} is finished. A larger --total-timesteps extends it.")
+                yield self
+                return
+            self.announce()
+            self.snapshot()
+            self.start_files()
+            self.start_curves(stack)
+            stack.callback(register_optimizer_step_post_hook(self.check_saved).remove)
+            try:
+                yield self
+            finally:
+                try:
+                    self.save()
+                except KeyboardInterrupt:  # interrupt() lets no further signal through while this one is handled
+                    self.save()
+                    raise
+                step, folder = self.state["global_step"], shlex.quote(str(self.dir))
+                say(f"Saved step {step:,}. To go on from there, use --resume {folder}")
+
+    @writing()
+    def lock(self, stack: contextlib.ExitStack) -> None:
+        try:
+            stack.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
+        except filelock.Timeout:
+            raise RunError(f"--run-dir {self.dir} is in use by a live run") from None
+
+    def restore(self) -> None:
+        if not (self.dir / "checkpoint.pt").exists():
+            for name in ("config.json", "metrics.csv", "script.py"):
+                if (self.dir / name).exists():
+                    raise RunError(f"--run-dir {self.dir} holds a {name} but no checkpoint.pt. Choose another folder.")
+            return
+        state = read_checkpoint(self.dir / "checkpoint.pt")
+        config, script = state["config"], self.dir / "script.py"
+        if not state["iteration"]:  # it has trained nothing, so it starts again with these settings
+            return
+        if config["algorithm"] != ALGORITHM:
+            raise RunError(f"--run-dir {self.dir} holds a run of {config['algorithm']}, not of {ALGORITHM}")
+        if changes := changed_settings(config, self.args):
+            raise RunError(f"--run-dir {self.dir} holds a run with other settings: {', '.join(changes)}")
+        if inherited := inherited_settings(config, self.args):
+            vars(self.args).update(inherited)
+            say(
+                "This run keeps the defaults that it began with:"
+                + "".join(f" {flag(k)} {v}" for k, v in inherited.items())
+            )
+        if script.exists() and script.read_bytes() != Path(__file__).read_bytes():
+            say(f"warning: this script differs from {script}, which started the run")
+        try:
+            self.load_state_dict(state)
+        except (RuntimeError, ValueError) as error:
+            raise RunError(f"the checkpoint in --run-dir {self.dir} does not fit this script's networks") from error
+        first = config.get("first_format_version", config["format_version"])
+        self.config |= {"run_id": config["run_id"], "first_format_version": first, "settings": stored(self.args)}
+        self.config["script_versions"] = sorted({*config.get("script_versions", []), *self.config["script_versions"]})
+        self.iteration, self.metrics = state["iteration"], state["metrics"]
+        self.seconds, self.cpu_seconds = state["seconds"], state.get("cpu_seconds", 0.0)
+        self.restore_log()
+
+    @writing()
+    def restore_log(self) -> None:
+        """Rebuild metrics.csv from the checkpoint. Rows that were logged after it are about to be logged again."""
+        path, saved = self.dir / "metrics.csv", self.metrics.encode()
+        if (found := path.read_bytes() if path.exists() else b"") != saved:
+            if found and not (found.startswith(saved) and self.iteration < num_iterations(self.args)):
+                spare = next(p for n in itertools.count(1) if not (p := self.dir / f"metrics.{n}.csv").exists())
+                write_atomically(spare, found)
+                say(f"warning: {path} differed from the checkpoint's log. It is restored, and kept as {spare.name}")
+            write_atomically(path, saved)
+
+    def start_files(self) -> None:
+        """The checkpoint goes first, since the rest can be rebuilt from it."""
+        self.save()
+        write_atomically(self.dir / "config.json", json.dumps(self.config, indent=2).encode() + b"\n")
+        write_atomically(self.dir / "metrics.csv", self.metrics.encode())
+        if not (self.iteration and (self.dir / "script.py").exists()):
+            write_atomically(self.dir / "script.py", Path(__file__).read_bytes())
+
+    @writing()
+    def start_curves(self, stack: contextlib.ExitStack) -> None:
+        self.writer = SummaryWriter(str(self.dir), purge_step=self.iteration * self.batch_size + 1, flush_secs=10)
+        stack.callback(writing()(self.writer.close))
+        if self.args.track:
+            import wandb
+
+            try:
+                self.wandb = wandb.init(
+                    project=self.args.wandb_project_name,
+                    entity=self.args.wandb_entity,
+                    name=self.dir.name,
+                    id=self.config["run_id"],
+                    resume="allow",
+                    config=self.config["settings"],
+                    dir=self.dir,
+                )
+            except wandb.Error as error:
+                raise RunError(f"--track: {error} (run `wandb login`, or set WANDB_MODE=offline)") from error
+            stack.push(lambda failure, *_: self.wandb.finish(exit_code=int(failure is not None)))
+            self.wandb.define_metric("*", step_metric="global_step")
+
+    def check_saved(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """Warn of an optimizer, or of weights that it trains, that no checkpoint would hold."""
+        if optimizer not in self.checked:
+            self.checked.add(optimizer)
+            parts = self.parts()
+            parts += [weight for part in parts if isinstance(part, nn.Module) for weight in part.parameters()]
+            trained = [weight for group in optimizer.param_groups for weight in group["params"]]
+            if not set(map(id, parts)) >= set(map(id, [optimizer, *trained])):
+                cause = (
+                    f"checkpoints may leave out an optimizer ({type(optimizer).__name__}) or the weights that it trains"
+                )
+                say(f"warning: {cause}, so that resuming resets them. Make each an attribute of the agent.")
+
+    def snapshot(self) -> None:
+        self.state: dict[str, Any] = {
+            "config": self.config,
+            "iteration": self.iteration,
+            "global_step": self.iteration * self.batch_size,
+            "seconds": self.seconds,
+            "cpu_seconds": self.cpu_seconds,
+            "metrics": self.metrics,
+            **self.state_dict(),
+        }
+
+    def save(self) -> None:
+        write_checkpoint(self.dir / "checkpoint.pt", self.state)
+        self.saved_at = time.monotonic()
+
+    @writing()
+    def keep_networks(self) -> None:
+        (self.dir / "networks").mkdir(exist_ok=True)
+        kept = {"config": self.config, "global_step": self.state["global_step"], **self.networks()}
+        write_checkpoint(self.dir / "networks" / f"{kept['global_step']}.pt", kept)
+
+    def iterations(self) -> Iterator[int]:
+        """The iterations still to do, counted from 1. Each is seeded afresh, so no generator needs saving."""
+        size, first, last = self.batch_size, self.iteration + 1, num_iterations(self.args)
+        if first > last:
+            return
+        with tqdm(total=last * size, initial=self.iteration * size, unit=" steps", unit_scale=True) as progress:
+            progress.set_postfix_str("no returns yet")
+            clock, cpu_start = time.monotonic(), time.process_time() - self.cpu_seconds
+            for self.iteration in range(first, last + 1):
+                seed_everything(self.args.seed, self.iteration)
+                yield self.iteration
+                seconds, clock = time.monotonic() - clock, time.monotonic()
+                self.seconds, self.cpu_seconds = self.seconds + seconds, time.process_time() - cpu_start
+                times = {"elapsed_seconds": round(self.seconds, 2), "cpu_seconds": round(self.cpu_seconds, 2)}
+                self.write_rows({"sps": round(size / seconds, 1), **{k: v for k, v in times.items() if k in CHARTS}})
+                if self.args.keep_every and self.iteration * size % self.args.keep_every < size:
+                    self.keep_networks()
+                if time.monotonic() - self.saved_at >= self.args.checkpoint_interval:
+                    self.save()
+                    writing()(self.writer.flush)()
+                progress.set_postfix(dict(sorted(self.returns.items())), refresh=False)
+                progress.update(size)
+
+    def checked_numbers(self, metrics: dict[str, Any], owner: str) -> dict[str, Any]:
+        numbers = {name: x.item() if isinstance(x, Tensor) else x for name, x in metrics.items()}
+        if broken := [name for name, x in numbers.items() if x is not None and not math.isfinite(x)]:
+            cause = f"{owner} has a non-finite {', '.join(broken)} at step {self.iteration * self.batch_size:,}"
+            raise RunError(f"training diverged: {cause}. {self.dir / 'checkpoint.pt'} holds the last good iteration.")
+        return numbers
+
+    def write_rows(self, timing: dict[str, float]) -> None:
+        rows, self.rows, before = [row | timing for row in self.rows], [], self.metrics
+        self.metrics = extend_csv(before, rows)
+        self.snapshot()  # before any write can fail, so that the last save holds every row that was logged
+        with writing():
+            if self.metrics.startswith(before):
+                with open(self.dir / "metrics.csv", "ab") as file:
+                    file.write(self.metrics.removeprefix(before).encode())
             else:
-                assert optimizer is not None
-                agent.observe(batch, iteration)
-                update = update_networks(agent, optimizer, batch, run.replay, beta, args)
-            run.log(episodes, update)
+                write_atomically(self.dir / "metrics.csv", self.metrics.encode())
+            for row in rows:
+                step, number = row.pop("global_step"), row.pop("agent", 1)
+                prefix = "" if number == 1 else f"agent{number}/"
+                scalars = {prefix + CHARTS.get(k, f"losses/{k}"): float(v) for k, v in row.items() if v is not None}
+                for tag, value in scalars.items():
+                    self.writer.add_scalar(tag, value, step)
+                if self.wandb:
+                    self.wandb.log({"global_step": step, **scalars})
+
+
+# ------------------------------------------------------------------------------------------------- the command line
 
 
 def whole_number(words: list[str]) -> int:
@@ -1181,13 +1576,31 @@ def whole_number(words: list[str]) -> int:
     return int(float(words[0]))
 
 
+def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
+    """Counts may be written 50e6, and a choice in any spelling that check_values() knows."""
+    spec, choices = tyro.constructors.PrimitiveConstructorSpec, list(get_args(info.type))
+    if info.type is int:
+        return spec(1, "INT", whole_number, lambda n: type(n) is int, lambda n: [str(n)])
+    if get_origin(info.type) is Literal and choices in CHOICES.values():
+        return spec(1, "{" + ",".join(choices) + "}", lambda words: words[0], lambda s: type(s) is str, lambda s: [s])
+    return None
+
+
 def parse_args(argv: list[str] | None = None) -> Args:
+    argv = sys.argv[1:] if argv is None else argv
+    switches = [flag(name) for name, kind in get_type_hints(Args).items() if kind is bool or name in AUTOMATIC]
+    for name, value in re.findall(r"(--[\w-]+)[ =](true|false|0|1)\b", " ".join(argv), re.IGNORECASE):
+        if (name := name.replace("_", "-")) in switches:
+            raise RunError(f"{name} takes no value such as {value}. Write {name}, or --no-{name[2:]} to turn it off.")
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    finder.add_argument("--resume")
+    default: Any = tyro.MISSING_NONPROP
+    if (folder := finder.parse_known_args(argv)[0].resume) is not None:
+        saved = saved_args(read_run(local_folder("resume", folder)))
+        default = replace(saved, run_dir=None, **{name: None for name in AUTOMATIC if getattr(saved, name)})
     registry = tyro.constructors.ConstructorRegistry()
-    spec = tyro.constructors.PrimitiveConstructorSpec(
-        1, "INT", whole_number, lambda n: type(n) is int, lambda n: [str(n)]
-    )
-    registry.primitive_rule(lambda info: spec if info.type is int else None)
-    return tyro.cli(Args, args=argv, description=__doc__, registry=registry)
+    registry.primitive_rule(flag_reader)
+    return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)
 
 
 def interrupt(number: int, frame: Any) -> None:
@@ -1195,25 +1608,37 @@ def interrupt(number: int, frame: Any) -> None:
         raise KeyboardInterrupt(number)
 
 
+def catch_signals() -> None:
+    """Every signal that asks a job to stop then saves it. One that our parent ignores, as nohup does, stays ignored."""
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"):
+        if (number := getattr(signal, name, None)) and (name == "SIGINT" or signal.getsignal(number) != signal.SIG_IGN):
+            signal.signal(number, interrupt)
+
+
 def report_thread_error(failure: threading.ExceptHookArgs) -> None:
-    if not isinstance(failure.exc_value, OSError):  # TensorBoard raises its writer's error again in the main thread
+    if not type(failure.thread).__module__.startswith("tensorboard"):  # which raises it again in the main thread
         threading.__excepthook__(failure)
 
 
 def main() -> None:
     threading.excepthook = report_thread_error
-    signal.signal(signal.SIGINT, interrupt)
-    signal.signal(signal.SIGTERM, interrupt)
+    catch_signals()
     try:
         train(parse_args())
-    except KeyboardInterrupt as stop:
-        sys.exit(128 + stop.args[0])
     except RunError as error:
         sys.exit(f"error: {error}")
-    except OSError as error:
+    except FolderError as error:
         sys.exit(f"error: cannot write the run folder (--run-dir): {error}. Any earlier checkpoint is intact.")
-    except torch.OutOfMemoryError:
-        sys.exit("error: the GPU ran out of memory. Lower --buffer-size or --replay-states, or pass --no-cuda.")
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)):
+            raise
+        sys.exit(f"error: the run ran out of memory. {LESS_MEMORY}")
+    except (KeyboardInterrupt, BrokenPipeError) as error:  # Ctrl-C may have ended the reader of our output first
+        if not isinstance(stop := error.__context__ if isinstance(error, OSError) else error, KeyboardInterrupt):
+            raise
+        for stream in (1, 2):  # or Python's last flush would replace the exit status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        sys.exit(128 + stop.args[0])
 
 
 if __name__ == "__main__":

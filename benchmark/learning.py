@@ -15,9 +15,10 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmark.analysis.curves import final_return, read_metrics
-from benchmark.sweeps.jobs import Job
+from benchmark.analysis.curves import final_return, last_step, read_metrics
 from benchmark.analysis.markup import markdown_table
+from benchmark.flags import Folder
+from benchmark.sweeps.jobs import Job
 from benchmark.sweeps.methods import parse_method, plan, run_folder, split_overrides
 from benchmark.sweeps.presets import PRESETS
 from benchmark.sweeps.runner import run_jobs
@@ -25,7 +26,7 @@ from benchmark.sweeps.runner import run_jobs
 GAME, FLAGS = PRESETS["cpu"].games[0], PRESETS["cpu"].flags.split()
 GOALS = {1: 4.0, 2: 3.5}  # by the number of agents
 COLLAPSED_ENTROPY = 0.1  # where the scripts warn
-BATCH_SIZE = 1024
+BATCH_SIZE = 1024  # with FLAGS alone
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Args:
     seeds: tuple[int, ...] = (1, 2, 3)
     steps: float = 40_000
     """the length of a run"""
-    out: Path = Path("results/learning")
+    out: Folder = Path("results/learning")
     """the folder for the runs; those that are there resume"""
     workers: int | None = None
     """runs at a time (default: one per GPU, or one per core without a GPU)"""
@@ -73,10 +74,10 @@ def judge(runs: list[pd.DataFrame], steps: int) -> list[str]:
             continue
         last = int(rows["global_step"].max())
         returns = [final_return(agent_rows, last) for _, agent_rows in rows.groupby("agent")]
-        if last == steps:
+        if finished := last >= last_step(steps, int(rows["global_step"].min())):
             finals.append(returns)
         collapse = collapse_step(rows)
-        note = f" (collapsed at {collapse:,})" if collapse else "" if last == steps else f" (at {last:,})"
+        note = f" (collapsed at {collapse:,})" if collapse else "" if finished else f" (at {last:,})"
         cells.append(" / ".join(f"{value:.1f}" for value in returns) + note)
     medians = np.median(finals, axis=0) if len(finals) == len(runs) else []
     if any(map(collapse_step, runs)):
@@ -93,15 +94,15 @@ def judge(runs: list[pd.DataFrame], steps: int) -> list[str]:
 def main(argv: list[str]) -> None:
     own, overrides = split_overrides(argv)
     args = tyro.cli(Args, args=own, description=__doc__)
-    if not BATCH_SIZE <= args.steps < 2**63:
-        sys.exit(f"error: --steps must be finite and at least {BATCH_SIZE}, not {args.steps}")
+    if not 1 <= args.steps < 2**63:
+        sys.exit(f"error: --steps must be finite and 1 or more, not {args.steps}")
     methods, seeds = [parse_method(text) for text in args.methods], list(dict.fromkeys(args.seeds))
-    steps, failed = int(args.steps) // BATCH_SIZE * BATCH_SIZE, []
+    steps, failed = int(args.steps), []
     if args.train:
         jobs = plan(methods, [GAME], seeds, FLAGS, [*overrides, "--total-timesteps", str(steps)], args.out)
         failed = run_jobs([job for job in jobs if not has_collapsed(job)], args.workers, give_up=has_collapsed)
 
-    header = ["method", f"final return at {steps:,} steps, by seed", "median", "largest gradient norm", "verdict"]
+    header = ["method", f"final return in {steps:,} steps, by seed", "median", "largest gradient norm", "verdict"]
     rows = [
         [method.name, *judge([read_rows(run_folder(args.out, GAME, method, seed), steps) for seed in seeds], steps)]
         for method in methods

@@ -1,44 +1,51 @@
-"""Write Figures 1, 5 and 6, Table 1 and report.md for any folder of Procgen runs, finished or not."""
+"""Write Figures 1, 5 and 6, Table 1, aggregate scores and report.md for any folder of Procgen runs, finished or not."""
 
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tyro
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmark.analysis.comparison import Case, Comparison, compare
+from benchmark.analysis.aggregates import write_aggregates
+from benchmark.analysis.comparison import Case, Comparison, compare, find_method
 from benchmark.analysis.figures import write_figures
 from benchmark.analysis.page import make_page
 from benchmark.analysis.runs import find_runs
 from benchmark.analysis.tables import write_tables
+from benchmark.flags import Folder
 
 
 @dataclass
 class Args:
     runs: tyro.conf.Positional[Path] = Path("runs")
     """a folder that holds run folders, at any depth"""
-    out: Path | None = None
+    out: Folder | None = None
     """where to write the report (default: the folder of runs)"""
     steps: float | None = None
     """score the first STEPS steps, and leave out shorter runs (default: the length that the runs share)"""
     baseline: str | None = None
     """the method that the others are compared with (default: PPO)"""
+    methods: tuple[str, ...] = ()
+    """show only these, in this order"""
+    rename: dict[str, str] = field(default_factory=dict)
+    """pairs of a method and the name to show, such as: ppo PPO dualadv 'PPO + Adv.'"""
+    titles: bool = True
+    """--no-titles leaves them off the figures, for a paper that has captions"""
 
 
 def choose_baseline(comparison: Comparison, wanted: str | None) -> str | None:
     if wanted is None:
         ppo = {run.method for run in comparison.runs if run.settings["algorithm"] == "ppo"}
         return next((method for method in comparison.methods if method in ppo), None)
-    matches = [method for method in comparison.methods if method.lower() == wanted.lower()]
-    if not matches:
-        raise ValueError(f"--baseline {wanted!r} is not one of the methods: {', '.join(comparison.methods)}")
-    return wanted if wanted in matches else matches[0]
+    now = {old: new for new, old in comparison.names.items() if new in comparison.methods}
+    name = find_method(wanted, [*comparison.methods, *now], "--baseline")
+    return name if name in comparison.methods else now[name]
 
 
-def main(args: Args, expected: Iterable[Case] = ()) -> None:
+def main(args: Args, expected: Iterable[Case] = (), warnings: Iterable[str] = ()) -> None:
     """`expected` holds the runs that should exist, so that even a method with no run at all is flagged."""
     folder, out = args.runs.expanduser(), (args.out or args.runs).expanduser()
     if args.steps is not None and not 1 <= args.steps < 2**63:
@@ -49,17 +56,19 @@ def main(args: Args, expected: Iterable[Case] = ()) -> None:
     if not runs:
         sys.exit(f"error: {folder} holds no readable Procgen run (a folder with config.json and metrics.csv)")
     try:
-        comparison = compare(runs, args.steps and int(args.steps) or None, expected)
+        comparison = compare(runs, args.steps and int(args.steps) or None, expected, args.methods, args.rename)
         baseline = choose_baseline(comparison, args.baseline)
     except ValueError as error:
         sys.exit(f"error: {error}")
+    comparison.warnings += warnings
     for warning in comparison.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     comparison.warnings += [f"A run is left out: {error}" for error in errors]
     try:
         out.mkdir(parents=True, exist_ok=True)
-        write_figures(comparison, out)
-        page = make_page(comparison, write_tables(comparison, out), baseline)
+        write_figures(comparison, out, args.titles)
+        aggregates = write_aggregates(comparison, out, args.titles)
+        page = make_page(comparison, write_tables(comparison, out), baseline, aggregates)
         (out / "report.md").write_text(page, encoding="utf-8")
     except OSError as error:
         sys.exit(f"error: cannot write the report to --out {out}: {error}")

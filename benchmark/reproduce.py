@@ -6,23 +6,40 @@ from pathlib import Path
 
 import tyro
 
-from benchmark.sweeps.methods import parse_method, plan, split_overrides
+from benchmark.analysis.published import RANGES
+from benchmark.flags import Folder
+from benchmark.sweeps.costs import describe_costs
+from benchmark.sweeps.methods import (
+    apply_grid,
+    edited_since,
+    game_name,
+    parse_method,
+    plan,
+    run_folder,
+    split_overrides,
+)
 from benchmark.sweeps.presets import PRESETS
 from benchmark.sweeps.runner import run_jobs
+
+RIVALS = {  # sbatch options that cannot stand beside one of our defaults
+    "gres": {"gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"},
+    "cpus-per-task": {"cpus-per-gpu"},
+    "mem": {"mem-per-cpu", "mem-per-gpu"},
+}
 
 
 @dataclass
 class Args:
     preset: str = "paper"
-    """paper, quick, cpu, smoke, ablation or frontier"""
-    out: Path | None = None
+    """paper, easy, verify, quick, cpu, smoke, ablation or frontier"""
+    out: Folder | None = None
     """the folder for the runs and the report (default: results/PRESET)"""
     games: tuple[str, ...] = ()
-    """replaces the preset's games"""
+    """replaces the preset's games; `all` is all 16"""
     seeds: tuple[int, ...] = ()
     """replaces the preset's seeds"""
     methods: tuple[str, ...] = ()
-    """replaces the preset's methods: names from benchmark/sweeps/methods.py, scripts, or 'name=script.py --flag value'"""
+    """replaces the preset's methods: names from sweeps/methods.py or scripts, alone or as 'a3=dualadv --alpha 3'"""
     add: tuple[str, ...] = ()
     """more methods, written the same way"""
     workers: int | None = None
@@ -33,13 +50,18 @@ class Args:
     """sbatch options, such as partition=gpu time=720 (minutes); name= removes a default"""
     dry_run: bool = False
     """print the commands and stop"""
+    grid: tuple[str, ...] = ()
+    """such as alpha=0.3,1,3: every method that has the flag runs with each value"""
+    cuda: bool = True
+    """--no-cuda trains on the CPU even if there is a GPU"""
 
 
 def sbatch_options(given: tuple[str, ...], needs_gpu: bool) -> dict[str, str]:
     defaults = {"gres": "gpu:1", "cpus-per-task": "8", "mem": "16G"} if needs_gpu else {"cpus-per-task": "1"}
     if wrong := [option for option in given if "=" not in option]:
         sys.exit(f"error: --sbatch takes name=value, not {wrong[0]!r}")
-    return defaults | {name.replace("_", "-"): value for name, value in (option.split("=", 1) for option in given)}
+    own = {name.lstrip("-").replace("_", "-"): value for name, value in (option.split("=", 1) for option in given)}
+    return {name: value for name, value in defaults.items() if not RIVALS[name] & own.keys()} | own
 
 
 def main(argv: list[str]) -> None:
@@ -50,20 +72,33 @@ def main(argv: list[str]) -> None:
     if args.sbatch and not args.slurm:
         sys.exit("error: --sbatch needs --slurm")
     preset, out = PRESETS[name], (args.out or Path("results", name)).expanduser()
-    slurm = sbatch_options(args.sbatch, preset.needs_gpu) if args.slurm else None
-    methods = [parse_method(text) for text in (*(args.methods or preset.methods), *args.add)]
-    games, seeds = [game.lower() for game in args.games or preset.games], list(args.seeds or preset.seeds)
+    overrides += [] if args.cuda else ["--no-cuda"]
+    needs_gpu = preset.needs_gpu and not {"--no-cuda", "--no_cuda"} & set(overrides)
+    slurm = sbatch_options(args.sbatch, needs_gpu) if args.slurm else None
+    methods = apply_grid([parse_method(text) for text in (*(args.methods or preset.methods), *args.add)], args.grid)
+    games, seeds = [game_name(game) for game in args.games or preset.games], list(args.seeds or preset.seeds)
+    games = list(RANGES) if "all" in games else games
 
-    jobs = plan(methods, games, seeds, preset.flags.split(), overrides, out / "runs")
+    jobs = plan(methods, games, seeds, preset.flags.split(), overrides, out / "runs", preset.tuned_daac)
+    for job in jobs:
+        job.needs_gpu = needs_gpu
+    if jobs and (args.workers is None or args.workers > 0):
+        print(describe_costs(jobs, args.workers, out, timed=not args.slurm), file=sys.stderr, flush=True)
+    from benchmark import report, verify  # slow to import, so mistakes are named first
+
     try:
-        failed = run_jobs(jobs, args.workers, slurm, args.dry_run)
+        failed = run_jobs(jobs, args.workers, slurm, args.dry_run, verify.has_failed if name == "verify" else None)
     except OSError as error:
         sys.exit(f"error: cannot write to --out {out}: {error}")
-    if not args.dry_run:
-        from benchmark import report  # slow to import, and a dry run does not need it
-
-        expected = {(method.name, game, seed) for method in methods for game in games for seed in seeds}
-        report.main(report.Args(out / "runs", out), expected)
+    folders = {
+        (m, game, seed): run_folder(out / "runs", game, m, seed) for m in methods for game in games for seed in seeds
+    }
+    if name == "verify" and not args.dry_run:
+        verify.main(verify.Args(out / "runs", out), set(folders.values()))
+    elif not args.dry_run:
+        edited = dict.fromkeys(method for (method, _, _), folder in folders.items() if edited_since(method, folder))
+        warnings = [f"{m.script.name} has been edited since runs of {m.name} were started." for m in edited]
+        report.main(report.Args(out / "runs", out), {(m.name, game, seed) for m, game, seed in folders}, warnings)
     if failed:
         sys.exit(f"error: {len(failed)} of {len(jobs)} runs failed. Their logs are named above.")
 

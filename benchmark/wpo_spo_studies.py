@@ -8,10 +8,11 @@ from pathlib import Path
 
 import tyro
 
-from benchmark.sweeps.jobs import Job
-from benchmark.sweeps.runner import run_jobs, usable_cores
+from benchmark.flags import Folder
 from benchmark.studies.envs import GRID_WORLD_COSTS
 from benchmark.studies.plan import COSTS_FILE, PRESETS, Variant
+from benchmark.sweeps.jobs import Job
+from benchmark.sweeps.runner import run_jobs, usable_cores
 
 STEPS_PER_JOB = 1_000_000
 EXTRAS = {"baselines": ("sb3_contrib", "sb3-contrib"), "hopper": ("mujoco", "gymnasium[mujoco]")}  # module, package
@@ -21,7 +22,7 @@ EXTRAS = {"baselines": ("sb3_contrib", "sb3-contrib"), "hopper": ("mujoco", "gym
 class Args:
     preset: str = "full"
     """full, or smoke, which only shows that everything runs"""
-    out: Path | None = None
+    out: Folder | None = None
     """the folder for the runs and the report (default: results/wpo_spo/PRESET)"""
     studies: tuple[str, ...] = ()
     """any of returns, hopper, baselines, grid, beta, lambda, nchain (default: all whose extras are installed)"""

@@ -2,7 +2,7 @@ import os
 
 import pytest
 import torch
-from helpers import SCRIPTS
+from helpers import ALL_SCRIPTS, SCRIPTS
 
 os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 torch.set_num_threads(1)
@@ -17,3 +17,15 @@ def pytest_runtest_setup(item):
 def script(request):
     """Each Procgen script in turn."""
     return request.param
+
+
+@pytest.fixture(params=ALL_SCRIPTS, ids=lambda module: module.ALGORITHM)
+def any_script(request):
+    """Those, and wpo_spo.py."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def warn_again():
+    for module in ALL_SCRIPTS:
+        module.warn_once.cache_clear()

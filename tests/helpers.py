@@ -1,26 +1,36 @@
-"""Tiny runs and minibatches of the Procgen scripts."""
+"""Tiny runs and minibatches of the scripts, edited copies of them, and runs in a process of their own."""
 
 import csv
 import math
+import multiprocessing
+import os
 import subprocess
 import sys
-import time
+import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import daac_procgen as daac
 import ppo_dualadv_procgen as dual
 import ppo_procgen as ppo
+import wpo_spo
+from benchmark.analysis.fake_runs import write_fake_run
+from benchmark.sweeps.scripts import load_script
+from tools.copy_support import halves
 
 SCRIPTS = (ppo, dual, daac)
+ALL_SCRIPTS = (*SCRIPTS, wpo_spo)
 ROOT = Path(__file__).parent.parent
 TINY = "--no-cuda --num-envs 2 --num-test-envs 1 --num-steps 8 --num-minibatches 2 --total-timesteps 32"
+TINY_WPO = "--no-cuda --num-envs 2 --num-steps 8 --critic-epochs 1 --minibatch-size 8 --replay-states 8"
+TINY_WPO += " --total-timesteps 32"
 
 
 def command_line(script, folder, flags=""):
-    epochs = "--value-epochs 1" if script is daac else "--update-epochs 1"
-    return [*f"{TINY} {epochs} {flags}".split(), "--run-dir", str(folder)]
+    own = {"wpo_spo": TINY_WPO, "daac": f"{TINY} --value-epochs 1"}.get(script.ALGORITHM, f"{TINY} --update-epochs 1")
+    return [*f"{own} {flags}".split(), "--run-dir", str(folder)]
 
 
 def make_args(script, flags=""):
@@ -47,23 +57,57 @@ def read_rows(folder):
 
 
 def launch(script, folder, flags="", path=None, **options):
+    """In a new interpreter, which takes seconds to start. Forked serves most tests."""
     command = [sys.executable, str(path or script.__file__), *command_line(script, folder, flags)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 
 
-def wait_for_rows(process, folder, count):
-    deadline = time.monotonic() + 120
-    while not ((folder / "metrics.csv").exists() and len(read_rows(folder)) >= count):
-        assert process.poll() is None, process.stdout.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+def forked(script, argv, prepare=lambda: None):
+    """The exit status and output of script.main() in a fork, where prepare() may first set limits or plant faults."""
+
+    def child():
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+        sys.stdout, sys.stderr, sys.argv = open(1, "w", closefd=False), open(2, "w", closefd=False), ["script", *argv]
+        prepare()
+        script.main()
+
+    with tempfile.TemporaryFile("w+") as log:
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join(300)
+        process.kill()
+        log.seek(0)
+        return process.exitcode, log.read()
+
+
+def at_iteration(script, iteration, action):
+    """For forked(): do something as that iteration starts, so that no test has to race the script."""
+
+    def seed_everything(*keys, original=script.seed_everything):
+        if keys[1:] == (iteration,):
+            action()
+        original(*keys)
+
+    return lambda: setattr(script, "seed_everything", seed_everything)
+
+
+def edited(script, folder, *edits):
+    """A copy of the script with each (old, new) replaced, imported. Each old text must stand once in the algorithm."""
+    algorithm, support = halves(Path(script.__file__).read_text(encoding="utf-8"))
+    for old, new in edits:
+        assert algorithm.count(old) == 1, old
+        algorithm = algorithm.replace(old, new)
+    path = Path(tempfile.mkdtemp(dir=folder), "mine.py")
+    path.write_text(algorithm + support, encoding="utf-8")
+    return load_script(path)
 
 
 def make_network(script, args, seed):
     """With a policy far from uniform, so that divergences and their gradients are not lost in rounding."""
     torch.manual_seed(seed)
     network = script.Network(args)
-    torch.nn.init.normal_(network.actor.weight, std=0.05 if script is daac else 1.0)
+    torch.nn.init.normal_(network.actor.weight, std=0.05)
     return network
 
 
@@ -83,3 +127,9 @@ def flat(module, gradients=False):
     parts = [p.grad if gradients else p for p in module.parameters()]
     parts = [torch.zeros_like(p) if part is None else part for p, part in zip(module.parameters(), parts)]
     return torch.cat([part.detach().flatten() for part in parts]).cpu()
+
+
+def add_run(folder, method="ppo", game="bigfish", seed=1, level=(4.0,), iterations=10, **settings):
+    """With made-up returns: `level` for each agent on training levels, and half of it on test levels."""
+    name = f"{method}{game}{seed}{len(list(folder.iterdir()))}"
+    return write_fake_run(folder / name, method, game, seed, np.tile(level, (iterations, 1)), **settings)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import typing
 
 import pytest
 from helpers import command_line, daac, dual, ppo
@@ -45,17 +46,30 @@ def refusal(tmp_path, monkeypatch, capsys):
         ("--gamma 1.5", "--gamma must be at most 1"),
         ("--num-envs 0", "--num-envs must be finite and above 0"),
         ("--learnin-rate 1", "--learnin-rate"),
+        ("--cuda False", "--no-cuda"),
+        ("--anneal_lr=true", "--no-anneal-lr"),
+        ("--run-dir=", "--run-dir must name a folder on this machine"),
+        ("--run-dir s3://bucket/run", "--run-dir must name a folder on this machine"),
+        ("--resume nowhere", "nowhere/checkpoint.pt does not exist"),
+        ("--init-from nowhere", "nowhere/checkpoint.pt does not exist"),
     ],
 )
-def test_mistakes(script, refusal, flags, message):
-    assert message in refusal(script, flags)
+def test_mistakes(refusal, flags, message):
+    """test_single_file.py holds the checks identical in the three scripts."""
+    assert message in refusal(ppo, flags)
+
+
+def test_a_games_name_in_gym_is_taken_and_an_ignored_start_gets_a_warning(capsys):
+    ppo.validate(args := ppo.parse_args("--env-id procgen:procgen-coinrun-v0 --start-level 5 --num-levels 0".split()))
+    assert args.env_id == "coinrun" and "--start-level 5 is ignored" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("value", ["-1", "nan", "inf"])
-def test_no_number_may_be_negative_or_not_finite(script, refusal, value):
-    numbers = [name for name, default in vars(script.Args()).items() if type(default) in (int, float)]
-    for flag in map(script.flag, [*numbers, "target_kl", "env_threads"]):
-        assert flag in refusal(script, f"{flag}={value}")
+def test_none_of_our_numbers_may_be_negative_or_not_finite(any_script, value):
+    kinds = typing.get_type_hints(any_script.Args)
+    for name in (name for name, kind in kinds.items() if kind in (int, float, int | None, float | None)):
+        with pytest.raises(any_script.RunError, match=f"{any_script.flag(name)} must be finite"):
+            any_script.validate(any_script.Args(**{name: float(value)}))
 
 
 @pytest.mark.parametrize(("script", "flags"), [(dual, "--update-order random"), (daac, "--value-freq 0")])

@@ -12,7 +12,7 @@ from helpers import command_line, dual, ppo, train
 from scipy import stats
 
 from benchmark import evaluate, report
-from benchmark.robustness.episodes import TWINS, frame_measures, play
+from benchmark.robustness.episodes import TWINS, Episodes, ProcgenGym3Env, frame_measures, play
 from benchmark.sweeps.scripts import load_script
 
 GAME = {"env_name": "fruitbot", "distribution_mode": "hard"}
@@ -110,3 +110,38 @@ def test_a_bad_checkpoint_is_named(tmp_path, content, message):
         torch.save(content, tmp_path / "checkpoint.pt")
     with pytest.raises(SystemExit, match=message):
         evaluate.main(evaluate.Args(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "game", "first", "last"),
+    [
+        ({}, "evaluation", "fruitbot", 13, 2**31 - 2),
+        (
+            {"env_id": "BigFish", "start_level": 50, "num_levels": 4, "step": 16},
+            "evaluation-bigfish-from50-levels4-step16",
+            "bigfish",
+            50,
+            53,
+        ),
+    ],
+)
+def test_each_return_comes_from_its_own_levels_and_network(tmp_path, monkeypatch, options, name, game, first, last):
+    """Real envs, whose return is replaced by the number of the level that they start on."""
+    train(ppo, tmp_path, "--env-id fruitbot --start-level 10 --num-levels 3 --keep-every 16")
+    frame, played = np.zeros((1, 64, 64, 3), np.uint8), []
+
+    def play_levels(policy, count, given, twins, seed):
+        levels = np.array([info["level_seed"] for info in ProcgenGym3Env(count, rand_seed=seed, **given).get_info()])
+        played.append((given["env_name"], levels, policy(frame)))
+        means = frame_measures(np.log(np.full((3, count, 15), 1 / 15)), twins)
+        return Episodes(levels.astype(float), means, [(frame.repeat(3, 0), np.full((3, 15), 1 / 15))])
+
+    monkeypatch.setattr(evaluate, "play", play_levels)
+    evaluate.main(evaluate.Args(tmp_path, episodes=12, **options))
+    [result] = json.loads((tmp_path / f"{name}.json").read_text())["agents"]
+    assert [entry[0] for entry in played] == ["fruitbot", game] and len(list(tmp_path.glob("evaluation*.json"))) == 1
+    assert set(played[0][1]) == {10, 11, 12} and first <= played[1][1].min() < played[1][1].max() <= last
+    assert 10 <= result["train_return"]["value"] <= 12 and first <= result["unseen_return"]["value"] <= last
+    assert (result["gap"]["value"] is None) == (game != "fruitbot")
+    logits = {step: ppo.load_policy(tmp_path, step).network(torch.from_numpy(frame))[0].numpy() for step in (16, 32)}
+    assert [step for step in logits if (logits[step] == played[1][2]).all()] == [options.get("step", 32)]

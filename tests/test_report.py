@@ -6,37 +6,35 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import add_run
 
 from benchmark import report
 from benchmark.analysis import intervals, markup
 from benchmark.analysis.comparison import compare
 from benchmark.analysis.curves import read_metrics
-from benchmark.analysis.fake_runs import write_fake_run
 from benchmark.analysis.page import scores_table
 from benchmark.analysis.runs import find_runs
 
 SIZE = 64 * 256
+PAPER = {"num_envs": 5000, "num_steps": 1000}  # ten iterations make 50M steps
 CSV = "global_step,agent,train_return,train_episodes,sps\n16,1,,0,5\n32,1,1.5,2,6\n"
-
-
-def add_run(folder, method="ppo", game="bigfish", seed=1, level=(4.0,), iterations=10, **settings):
-    name = f"{method}{game}{seed}{len(list(folder.iterdir()))}"
-    return write_fake_run(folder / name, method, game, seed, np.tile(level, (iterations, 1)), **settings)
 
 
 def test_the_report_writes_every_file_and_keeps_published_numbers_apart(tmp_path):
     for game, seed in itertools.product(("bigfish", "fruitbot"), (1, 2)):
-        add_run(tmp_path, "ppo", game, seed, [2.0 * seed])
-        add_run(tmp_path, "dualadv", game, seed, [8.0, 12.0])
+        add_run(tmp_path, "ppo", game, seed, [2.0 * seed], **PAPER)
+        add_run(tmp_path, "dualadv", game, seed, [8.0, 12.0], **PAPER)
     report.main(report.Args(tmp_path))
     for number in "156":
         assert (tmp_path / f"figure{number}.png").read_bytes()[1:4] == b"PNG"
         assert (tmp_path / f"figure{number}.pdf").read_bytes()[1:4] == b"PDF"
     page = (tmp_path / "report.md").read_text(encoding="utf-8")
-    assert "No run is missing or unequal" in page and "no attack term, alternate updates" in page
+    assert "No run is missing or unequal" in page and "alternate updates. It has no attack term" in page
     row = "| bigfish | 1.50 ± 0.71 | 4.00 ± 0.00 | 6.00 ± 0.00 | 0.485 | 1.193 | 7.904 | 8.117 |"
     assert row in page and row in (tmp_path / "table1.md").read_text(encoding="utf-8") and "published: PPO" in page
-    assert r"bigfish & 1.50 $\pm$ 0.71 & 4.00" in (tmp_path / "table1.tex").read_text(encoding="utf-8")
+    assert r"bigfish & 1.50 $\pm$ 0.71 & 4.00 $\pm$ 0.00 & \textbf{\boldmath 6.00 $\pm$ 0.00} & 0.485" in (
+        tmp_path / "table1.tex"
+    ).read_text(encoding="utf-8")
     table = pd.read_csv(tmp_path / "table1.csv").query("game == 'bigfish' and method in ('ppo', 'PPO')")
     assert table.groupby("source")["mean"].agg(sorted).to_dict() == {"measured": [1.5, 1.5, 3, 3], "published": [0.485]}
 

@@ -40,10 +40,13 @@ def test_the_smoke_preset_runs_from_any_folder_and_a_users_scripts_join_it(tmp_p
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, preset):
+def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, monkeypatch, preset):
+    monkeypatch.setattr(reproduce, "describe_costs", lambda *_, **__: "")
     reproduce.main(["--preset", preset.upper(), "--out", str(tmp_path / "a b"), "--dry-run", "--", "--gamma", "0.5"])
     summary, *commands = capsys.readouterr().out.splitlines()
-    count = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 216}[preset]
+    count = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 216, "easy": 144, "verify": 2}[
+        preset
+    ]
     assert summary.startswith(f"{count} runs") and len(set(commands)) == count and not list(tmp_path.iterdir())
     args = ppo.parse_args(shlex.split(commands[0])[2:])
     assert args.gamma == 0.5 and args.run_dir.startswith(str(tmp_path / "a b"))
@@ -57,6 +60,9 @@ def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, pr
         ("--methods sac", "neither a script nor one of"),
         ("--add missing.py", "there is no file"),
         ("--add ppo", "two methods have one name"),
+        ("--grid alpha", "--grid takes flag=value"),
+        ("--grid beta=1,2", "none of the methods has a flag --beta"),
+        ("--grid alpha=1,-1", "--alpha must be finite"),
         ("--workers 0", "--workers must be 1 or more"),
         ("--sbatch time=5", "--sbatch needs --slurm"),
         ("-- --alpha 2", "ppo_procgen.py does not take these flags"),
@@ -68,7 +74,9 @@ def test_mistakes_are_named_before_anything_runs(tmp_path, flags, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_every_gpu_gets_a_worker_and_its_share_of_the_cores():
+def test_every_gpu_gets_a_worker_and_its_share_of_the_cores(monkeypatch):
+    assert worker_environments([], 4, 2, None) == [{"OMP_NUM_THREADS": "1"}] * 2  # as conftest.py sets it
+    monkeypatch.delenv("OMP_NUM_THREADS")
     expected = [{"OMP_NUM_THREADS": "8", "CUDA_VISIBLE_DEVICES": name} for name in "37"]
     assert worker_environments(["3", "7"], 16, 72, None) == expected
     assert worker_environments([], 4, 2, None) == [{"OMP_NUM_THREADS": "2"}] * 2
@@ -96,3 +104,12 @@ def test_the_learning_checks_verdict(finals, entropy, verdict):
     same = {"global_step": 100, "train_episodes": 1, "entropy": entropy, "grad_norm": 1}
     runs = [pd.DataFrame([same | {"agent": i, "train_return": x} for i, x in enumerate(run)]) for run in finals]
     assert learning.judge(runs, 100)[-1] == verdict
+
+
+@pytest.mark.parametrize(
+    ("batch", "iterations", "verdict"), [(2048, 19, "passes"), (2048, 18, "unfinished"), (300, 133, "passes")]
+)
+def test_the_learning_check_knows_a_finished_run_of_any_batch_size(batch, iterations, verdict):
+    same = {"agent": 1, "train_return": 9, "train_episodes": 1, "entropy": 1, "grad_norm": 1}
+    rows = pd.DataFrame([same | {"global_step": batch * i} for i in range(1, iterations + 1)])
+    assert learning.judge([rows], 40_000)[-1] == verdict

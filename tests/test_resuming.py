@@ -1,47 +1,99 @@
 """Nothing is lost: signals, a full disk, divergence, damage and mistakes."""
 
+import errno
+import os
 import resource
 import shutil
 import signal
-from pathlib import Path
+import sys
 
+import filelock
 import pytest
 import torch
-from helpers import daac, dual, launch, ppo, read_rows, train, wait_for_rows
+from helpers import at_iteration, command_line, daac, dual, forked, launch, ppo, read_rows, train, wpo_spo
+from tensorboard.summary.writer.record_writer import RecordWriter
 
-LONG = "--env-id fruitbot --num-steps 16 --total-timesteps 384"
+LONG = "--env-id fruitbot --num-steps 16 --total-timesteps 256"
 
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
 
 
+def saved_step(folder):
+    return torch.load(folder / "checkpoint.pt")["global_step"]
+
+
 @pytest.mark.parametrize(
-    ("script", "stop", "flags"),
+    ("script", "stop", "flags", "saved"),
     [
-        (ppo, signal.SIGKILL, "--checkpoint-interval 0"),
-        (ppo, signal.SIGINT, ""),
-        (dual, signal.SIGKILL, "--checkpoint-interval 0.3"),
-        (dual, signal.SIGTERM, "--update-order simultaneous --attack-coef 0.1"),
-        (daac, signal.SIGKILL, ""),
-        (daac, signal.SIGTERM, "--value-freq 3 --anneal-lr"),
+        (ppo, signal.SIGKILL, "--checkpoint-interval 0", 128),
+        (ppo, signal.SIGINT, "", 128),
+        (dual, signal.SIGKILL, "--checkpoint-interval 0", 128),
+        (dual, signal.SIGTERM, "--update-order simultaneous --attack-coef 0.1", 128),
+        (daac, signal.SIGKILL, "", 0),
+        (daac, signal.SIGTERM, "--value-freq 3 --anneal-lr", 128),
     ],
     ids=lambda value: getattr(value, "ALGORITHM", getattr(value, "name", "")),
 )
-def test_a_killed_copy_resumes_to_exactly_the_undisturbed_log(script, stop, flags, tmp_path):
-    """Each script is also copied alone into an empty folder, and run there."""
+def test_a_killed_run_resumes_to_exactly_the_undisturbed_log(script, stop, flags, saved, tmp_path):
     folder, flags = tmp_path / "my run", f"{LONG} {flags}"
-    process = launch(script, folder, flags, path=shutil.copy(script.__file__, tmp_path), cwd=tmp_path)
-    wait_for_rows(process, folder, 4)
-    process.send_signal(stop)
-    output = process.communicate(timeout=60)[0]
-    saved = torch.load(folder / "checkpoint.pt")["global_step"]
-    assert saved < 384 and "Traceback" not in output
-    if stop != signal.SIGKILL:
-        assert process.returncode == 128 + stop and saved > 0 and f"--run-dir '{folder}'" in output
+    kill = at_iteration(script, 5, lambda: signal.raise_signal(stop))
+    status, output = forked(script, command_line(script, folder, flags), kill)
+    assert saved_step(folder) == saved and "Traceback" not in output
+    assert status == -stop if stop == signal.SIGKILL else status == 128 + stop and f"--resume '{folder}'" in output
     rows = train(script, folder, flags)
     assert rows == train(script, tmp_path / "undisturbed", flags)
     assert any(row["train_return"] for row in rows)
+
+
+def test_a_lone_copy_runs_in_an_empty_folder(any_script, tmp_path):
+    copy = shutil.copy(any_script.__file__, tmp_path / "my copy.py")
+    process = launch(any_script, "run", path=copy, cwd=tmp_path)
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    assert read_rows(tmp_path / "run") == train(any_script, tmp_path / "ours")
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
+def test_every_signal_that_asks_a_job_to_stop_saves_it(script, name, tmp_path):
+    def prepare():
+        signal.signal(signal.Signals[name], signal.SIG_DFL)
+        at_iteration(script, 2, lambda: signal.raise_signal(signal.Signals[name]))()
+
+    assert forked(script, command_line(script, tmp_path), prepare)[0] == 128 + signal.Signals[name]
+    assert saved_step(tmp_path) == 16
+
+
+def test_a_hangup_under_nohup_is_still_ignored(tmp_path):
+    def prepare():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        at_iteration(wpo_spo, 2, lambda: signal.raise_signal(signal.SIGHUP))()
+
+    assert forked(wpo_spo, command_line(wpo_spo, tmp_path), prepare)[0] == 0
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_signals_during_the_last_save_lose_nothing(script, tmp_path):
+    def signal_in_every_write():
+        os.fsync = lambda _: signal.raise_signal(signal.SIGTERM)
+
+    status, _ = forked(script, command_line(script, tmp_path), at_iteration(script, 2, signal_in_every_write))
+    assert status == 143 and saved_step(tmp_path) == 32
+
+
+@pytest.mark.parametrize("streams", [(1,), (1, 2)])
+def test_ctrl_c_that_also_ends_the_reader_of_the_output(streams, tmp_path):
+    def ctrl_c():
+        reader, writer = os.pipe()
+        os.close(reader)
+        for stream in streams:
+            os.dup2(writer, stream)
+        signal.raise_signal(signal.SIGINT)
+
+    status, output = forked(ppo, command_line(ppo, tmp_path), at_iteration(ppo, 2, ctrl_c))
+    assert (status, saved_step(tmp_path)) == (130, 16) and "error" not in output.lower()
 
 
 def test_a_finished_run_is_left_alone_and_can_be_extended(script, tmp_path, capsys):
@@ -101,37 +153,71 @@ def test_a_deleted_log_is_rebuilt(finished):
     assert train(ppo, finished) == rows
 
 
-def test_a_live_runs_folder_is_refused(tmp_path):
-    process = launch(ppo, tmp_path, "--total-timesteps 1e6")
-    try:
-        wait_for_rows(process, tmp_path, 1)
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_finished_runs_cut_log_is_restored_and_kept(script, tmp_path):
+    rows, path = train(script, tmp_path), tmp_path / "metrics.csv"
+    for number, damaged in enumerate((path.read_bytes()[:-50], b"my notes"), 1):
+        path.write_bytes(damaged)
+        assert train(script, tmp_path) == rows and (tmp_path / f"metrics.{number}.csv").read_bytes() == damaged
+
+
+def test_rows_logged_after_the_checkpoint_are_logged_again(finished):
+    checkpoint = (finished / "checkpoint.pt").read_bytes()
+    rows = train(ppo, finished, "--total-timesteps 48")
+    (finished / "checkpoint.pt").write_bytes(checkpoint)
+    assert train(ppo, finished, "--total-timesteps 48") == rows and not list(finished.glob("metrics.*.csv"))
+
+
+def test_a_run_holds_its_folder_while_it_trains(tmp_path):
+    def start_another():
         with pytest.raises(ppo.RunError, match="in use by a live run"):
-            train(ppo, tmp_path, "--total-timesteps 1e6")
-        wait_for_rows(process, tmp_path, len(read_rows(tmp_path)) + 2)
-    finally:
-        process.kill()
-        process.communicate()
+            train(ppo, tmp_path)
+        print("refused")
+
+    status, output = forked(ppo, command_line(ppo, tmp_path), at_iteration(ppo, 2, start_another))
+    assert status == 0 and "refused" in output and saved_step(tmp_path) == 32
+    filelock.FileLock(tmp_path / ".lock", timeout=0).acquire()
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path):
     """The limit admits the first checkpoint, but not one with Adam's moments."""
-    folder, flags = tmp_path / "a", "--checkpoint-interval 0"
-    process = launch(ppo, folder, flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5 * 10**6,) * 2))
-    output = process.communicate()[0]
-    assert process.returncode == 1 and "cannot write the run folder" in output and "Traceback" not in output
-    assert torch.load(folder / "checkpoint.pt")["global_step"] == 0 and not list(folder.glob("*.partial"))
+    folder, limit = tmp_path / "a", (resource.RLIMIT_FSIZE, (5 * 10**6,) * 2)
+    status, output = forked(
+        ppo, command_line(ppo, folder, "--checkpoint-interval 0"), lambda: resource.setrlimit(*limit)
+    )
+    assert status == 1 and "cannot write the run folder" in output and "Traceback" not in output
+    assert saved_step(folder) == 0 and not list(folder.glob("*.partial"))
     assert train(ppo, folder) == train(ppo, tmp_path / "b")
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-def test_a_disk_that_fills_under_tensorboard_gives_no_traceback(tmp_path):
-    process = launch(ppo, tmp_path, "--total-timesteps 8000")
-    wait_for_rows(process, tmp_path, 1)
-    (tmp_path / "full").symlink_to("/dev/full")
-    (tmp_path / "full").replace(next(tmp_path.glob("events.*")))
-    output = process.communicate(timeout=120)[0]
-    assert process.returncode == 1 and "No space left" in output and "Traceback" not in output
-    assert torch.load(tmp_path / "checkpoint.pt")["global_step"] > 0
+def no_space(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+@pytest.mark.parametrize("where", ["in its thread", "in the first add_scalar"])
+def test_a_disk_that_fills_under_tensorboard_gives_no_traceback(script, where, tmp_path):
+    """The writer's thread fails at a time of its own. The second case is the worst: just after a row is logged."""
+    target = (RecordWriter, "write") if where == "in its thread" else (script.SummaryWriter, "add_scalar")
+    status, output = forked(
+        script, command_line(script, tmp_path), at_iteration(script, 1, lambda: setattr(*target, no_space))
+    )
+    assert status == 1 and "No space left" in output and "Traceback" not in output
+    assert saved_step(tmp_path) == int(read_rows(tmp_path)[-1]["global_step"]) > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v")
+def test_a_run_too_large_for_ulimit_gets_the_usual_refusal(tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (ppo.psutil.Process().memory_info().vms + 2 * 10**9,) * 2)
+
+    argv = command_line(
+        ppo, tmp_path / "run", "--num-envs 64 --num-steps 4096 --num-minibatches 4096 --total-timesteps 1e6"
+    )
+    status, output = forked(ppo, argv, limit)
+    assert status == 1 and "needs at least 3 GB" in output and not (tmp_path / "run").exists()
+    status, output = forked(ppo, argv, lambda: (limit(), setattr(ppo, "check_memory", lambda *_: None)))
+    assert status == 1 and "ran out of memory. Lower --num-envs" in output and "Traceback" not in output
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_iteration(script, tmp_path, monkeypatch):

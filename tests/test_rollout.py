@@ -22,15 +22,16 @@ def test_gae_is_a_weighted_mean_of_n_step_returns(seed):
     np.testing.assert_allclose(ppo.gae(rewards, values, dones, gamma, lam), expected, atol=1e-12)
 
 
-def test_rewards_are_scaled_by_the_deviation_of_all_discounted_returns_so_far():
+@pytest.mark.parametrize(("flags", "discount"), [("--gamma 0.9", 0.9), ("", 0.99), ("--reward-gamma 1", 0.999)])
+def test_rewards_are_scaled_by_the_deviation_of_all_discounted_returns_so_far(flags, discount):
     rng = np.random.default_rng(0)
     rewards, dones = rng.normal(1, 3, (90, 2)), rng.random((90, 2)) < 0.1
     rewards[-1] = 1e4, 0
-    envs = make_agent(ppo, "--gamma 0.9").envs
+    envs = make_agent(ppo, flags).envs
     scaled = np.concatenate([envs.scale_rewards(rewards[part], dones[part]) for part in (slice(20), slice(20, None))])
     seen, running, expected = [], np.zeros(2), []
     for reward, done in zip(rewards, dones):
-        running = 0.9 * running + reward
+        running = discount * running + reward
         seen += list(running)
         expected.append(np.clip(reward / np.std(seen), -10, 10))
         running[done] = 0

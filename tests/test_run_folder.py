@@ -2,11 +2,13 @@
 
 import json
 import re
+import sys
+from unittest import mock
 
 import imageio.v3 as imageio
 import pytest
 import torch
-from helpers import command_line, dual, launch, make_agent, ppo, read_rows, train
+from helpers import command_line, dual, forked, make_agent, ppo, read_rows, train, wpo_spo
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 CLEANRL_TAGS = {f"charts/{name}" for name in ("episodic_return", "episodic_length", "learning_rate", "SPS")} | {
@@ -26,7 +28,7 @@ def test_the_folder_holds_what_the_docs_promise(script, tmp_path, monkeypatch, c
     assert ("no attack term" in output.out) == (script is dual)
 
     config = json.loads((folder / "config.json").read_text())
-    assert config["format_version"] == 1 and config["device"] == "cpu" and config["settings"]["num_steps"] == 100
+    assert config["format_version"] == 2 and config["device"] == "cpu" and config["settings"]["num_steps"] == 100
     assert config["versions"]["torch"] == torch.__version__ and "git_commit" in config
     rows = read_rows(folder)
     assert list(rows[0])[:6] == "global_step agent train_return train_episodes test_return test_episodes".split()
@@ -59,7 +61,7 @@ def test_agents_and_seeds_differ_in_weights_and_levels():
 
 def test_a_collapse_is_reported_once(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(torch.nn.init, "zeros_", lambda bias: bias.detach()[0].fill_(20))  # one action, always
-    rows = train(ppo, tmp_path)
+    rows = train(ppo, tmp_path, "--encoder-init pytorch")
     assert [float(row["entropy"]) < 0.1 for row in rows] == [True, True]
     assert capsys.readouterr().out.count("has collapsed") == 1
 
@@ -74,11 +76,23 @@ def test_a_long_cpu_run_gets_an_estimate_and_a_suggestion(script, tmp_path, caps
     assert suggested.total_timesteps == 40_000
 
 
-def test_a_resumed_run_continues_its_wandb_run(tmp_path):
+def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
     for steps in (16, 32):
-        process = launch(dual, tmp_path, f"--track --total-timesteps {steps}")
-        output = process.communicate()[0]
-        assert process.returncode == 0, output
+        status, output = forked(
+            dual, command_line(dual, tmp_path, f"--track --capture-video --total-timesteps {steps}")
+        )
+        assert status == 0, output
     run_id = json.loads((tmp_path / "config.json").read_text())["run_id"]
     logs = [path.read_bytes() for path in tmp_path.glob(f"wandb/offline-run-*/run-{run_id}.wandb")]
-    assert len(logs) == 2 and all(b"agent2/losses/kl_own" in log for log in logs)
+    assert len(logs) == 2 and all(b"agent2/losses/kl_own" in log and b"videos/agent2" in log for log in logs)
+    sent = {path.read_bytes() for path in tmp_path.glob("wandb/offline-run-*/files/media/**/*.gif")}
+    assert sent == {path.read_bytes() for path in tmp_path.glob("*.gif")} and len(sent) == 4
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_wandb_is_told_whether_a_run_failed(script, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", wandb := mock.Mock())
+    train(script, tmp_path / "a", "--track")
+    with pytest.raises(script.RunError, match="diverged"):
+        train(script, tmp_path / "b", "--track --learning-rate 1e29")
+    assert wandb.init().finish.call_args_list == [mock.call(exit_code=0), mock.call(exit_code=1)]

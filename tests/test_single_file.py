@@ -3,19 +3,21 @@
 import ast
 import importlib.metadata
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SCRIPTS, daac, dual, ppo
+from helpers import ALL_SCRIPTS, ROOT, SCRIPTS, daac, dual, ppo
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import wpo_spo
 from benchmark import learning
 from benchmark.analysis import runs
+from tools.copy_support import copies, halves
 
-OWN = {"ALGORITHM", "Args", "encoder_passes", "train"}
+OWN = {"ALGORITHM", "Args", "train"}
 
 
 def definitions(script):
@@ -24,19 +26,28 @@ def definitions(script):
     return {getattr(node, "name", None) or node.targets[0].id: ast.dump(node) for node in nodes}
 
 
-@pytest.mark.parametrize(
-    ("other", "expected"), [(dual, OWN | {"agent_loss", "update", "CHOICES"}), (daac, OWN | {"Network", "POSITIVE"})]
-)
+@pytest.mark.parametrize(("other", "expected"), [(dual, OWN | {"agent_loss", "update"}), (daac, OWN | {"Network"})])
 def test_shared_definitions_are_identical(other, expected):
     ours, theirs = definitions(ppo), definitions(other)
     assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == expected
 
 
-def test_wpo_spo_shares_its_plumbing():
-    names = "seed_everything RunError flag say cpu_copy write_atomically read_checkpoint whole_number parse_args"
-    names += " interrupt report_thread_error"
-    ours, theirs = definitions(ppo), definitions(wpo_spo)
-    assert [name for name in names.split() if ours[name] != theirs[name]] == []
+def test_the_support_code_is_what_make_support_would_write():
+    assert [path.name for path, text in copies().items() if text != path.read_text(encoding="utf-8")] == []
+
+
+def test_make_support_carries_an_edit_to_every_script(tmp_path):
+    for module in ALL_SCRIPTS:
+        shutil.copy(module.__file__, tmp_path)
+    source = (tmp_path / "ppo_procgen.py").read_text(encoding="utf-8")
+    (tmp_path / "ppo_procgen.py").write_text(source.replace("a live run", "another"), encoding="utf-8")
+    assert ["in use by another" in text for text in copies(tmp_path).values()] == [True] * 3
+
+
+def test_the_algorithm_comes_first_and_is_whole(any_script):
+    algorithm, _ = halves(Path(any_script.__file__).read_text(encoding="utf-8"))
+    assert "class Args" in algorithm and "def collect_rollout" in algorithm and "\ndef train(" in algorithm
+    assert any_script is not ppo or algorithm.count("\n") < 490
 
 
 def test_shared_flags_have_one_default(script):
@@ -57,3 +68,4 @@ def test_a_scripts_header_lists_what_it_imports_as_requirements_txt_does(module)
 def test_the_benchmarks_agree_with_the_scripts():
     assert runs.INCIDENTAL == ppo.FREE_SETTINGS | {"env_id", "seed"}
     assert learning.COLLAPSED_ENTROPY == ppo.COLLAPSED_ENTROPY
+    assert runs.FORMAT_1_SETTINGS == ppo.FORMAT_1_SETTINGS

@@ -5,6 +5,9 @@ import shutil
 import pytest
 import torch
 from helpers import daac, dual, flat, make_args, make_minibatch, make_network, ppo, read_rows, train
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor.decomposition import select_decomp_table
 
 EAGER = "--no-bf16 --no-compile --no-channels-last --no-uint8-frames --no-pin-memory --no-fused-adam"
 
@@ -28,7 +31,9 @@ def assert_matches_eager(script, flags, tolerance, wrap=None):
     assert (gradient - exact).norm() <= tolerance * exact.norm()
 
 
-@pytest.mark.parametrize(("flags", "tolerance"), [("--no-bf16", 5e-3), ("--bf16", 0.15)])
+@pytest.mark.parametrize(
+    ("flags", "tolerance"), [("--no-bf16", 5e-3), ("--no-bf16 --blocked-layout", 5e-3), ("--bf16", 0.15)]
+)
 def test_the_tuned_losses_match_eager_fp32(script, flags, tolerance):
     assert_matches_eager(script, flags, tolerance)
 
@@ -46,6 +51,22 @@ def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
 @pytest.mark.skipif(" " in torch.__file__, reason="PyTorch cannot link from a path with a space")
 def test_the_printed_loss_compiles_and_matches_eager_fp32():
     assert_matches_eager(dual, "--compile", 5e-3)
+
+
+def test_compiling_keeps_pytorchs_kernel_for_the_max_pools_gradient():
+    """On the graphs that Inductor would get, where the stock layer shows that this test can tell."""
+
+    def backward_graph(layer):
+        graphs, x = [], torch.randn(2, 4, 8, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
+        keep = lambda graph, _: graphs.append(graph.code) or make_boxed_func(graph)  # noqa: E731
+        backend = aot_autograd(fw_compiler=keep, decompositions=select_decomp_table())
+        torch.compile(lambda x: layer(x).square().sum(), fullgraph=True, backend=backend)(x).backward()
+        torch.testing.assert_close(x.grad, *torch.autograd.grad(torch.max_pool2d(x, 3, 2, 1).square().sum(), x))
+        return graphs[-1]
+
+    [pool, *_] = [layer for layer in ppo.Encoder(ppo.Args()).layers if isinstance(layer, torch.nn.MaxPool2d)]
+    assert "scatter_add" in backward_graph(torch.nn.MaxPool2d(3, 2, 1))
+    assert "scatter" not in (code := backward_graph(pool)) and "pool_ppo_procgen.gradient" in code
 
 
 @pytest.mark.parametrize("flags", [EAGER, "--env-groups 2 --env-threads 3"])

@@ -1,12 +1,8 @@
 """wpo_spo.py as its users meet it: their own envs, cost files, mistakes, and interrupted runs."""
 
 import json
-import os
-import shutil
 import signal
-import subprocess
 import sys
-import time
 
 import filelock
 import gymnasium as gym
@@ -14,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import read_rows
+from helpers import at_iteration, forked, read_rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import wpo_spo
@@ -243,32 +239,42 @@ def test_a_run_folder_is_protected(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("stop", "flags", "extra"),
-    [
-        (signal.SIGKILL, "--env-id Pendulum-v1", "--checkpoint-interval 0"),
-        (signal.SIGTERM, "--env-id Taxi-v4", "--track"),
-    ],
+    ("stop", "flags"),
+    [(signal.SIGKILL, "--env-id Pendulum-v1 --checkpoint-interval 0"), (signal.SIGTERM, "--env-id Taxi-v4")],
 )
-def test_a_lone_copy_that_is_killed_resumes_exactly(tmp_path, stop, flags, extra):
-    script, folder = shutil.copy(wpo_spo.__file__, tmp_path), tmp_path / "killed"
-    command = [sys.executable, script, *f"{SMALL} {flags} {extra} --total-timesteps 1e9 --run-dir killed".split()]
-    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
-    offline |= {f"WANDB_{kind}_DIR": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
-    with open(tmp_path / "log", "w") as log:
-        process = subprocess.Popen(command, cwd=tmp_path, env=os.environ | offline, stdout=log, stderr=log)
-    try:
-        while process.poll() is None and not ((folder / "metrics.csv").exists() and len(read_rows(folder)) > 3):
-            time.sleep(0.02)
-        process.send_signal(stop)
-        status = process.wait(120)
-    finally:
-        process.kill()
-    assert status == (-stop if stop == signal.SIGKILL else 128 + stop), (tmp_path / "log").read_text()
-    assert bool(list(folder.glob("wandb/offline-run-*/*.wandb"))) == (extra == "--track")
-    steps = torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"]
-    assert steps >= 128
-    total = ("--total-timesteps", steps + 256)
-    assert train(folder, flags, *total) == train(tmp_path / "whole", flags, *total)
+def test_a_killed_run_resumes_exactly(tmp_path, stop, flags):
+    folder, flags = tmp_path / "killed", f"{flags} --total-timesteps 320"
+    kill = at_iteration(wpo_spo, 3, lambda: signal.raise_signal(stop))
+    status, output = forked(wpo_spo, [*f"{SMALL} {flags}".split(), "--run-dir", str(folder)], kill)
+    assert status == (-stop if stop == signal.SIGKILL else 128 + stop), output
+    assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == 128
+    assert train(folder, flags) == train(tmp_path / "whole", flags)
+
+
+class Corridor(gym.Env):
+    """Four steps, each paying 1 whatever the action. The observation is the number of steps taken."""
+
+    observation_space, action_space = spaces.Box(0, 4, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = np.zeros(1, np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        self.place = self.place + 1
+        return self.place, 1.0, bool(self.place == 4), False, {}
+
+
+gym.register("Corridor-v0", Corridor)
+
+
+@pytest.mark.parametrize("flags", ["--advantage q --critic-epochs 3", "--advantage nstep --critic-epochs 20"])
+def test_the_critic_bootstraps_to_the_discounted_return(tmp_path, flags):
+    train(tmp_path, f"--env-id Corridor-v0 --td-steps 1 --gamma 0.8 --polyak 0.2 --total-timesteps 640 {flags}")
+    nets = wpo_spo.load_policy(tmp_path).network
+    obs = nets.standardise(torch.arange(4.0)[:, None])
+    values = nets.value(obs) if "nstep" in flags else nets.slow_critic(obs, torch.zeros(4, 1, dtype=torch.long))
+    assert (nets.value_scale * values).flatten().tolist() == pytest.approx([2.952, 2.44, 1.8, 1], abs=0.25)
 
 
 def test_main_reports_a_mistake_without_a_traceback(monkeypatch):

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import wpo_spo
-from benchmark.studies import envs
 from benchmark import wpo_spo_studies as studies
+from benchmark.studies import envs
 from benchmark.studies.plan import BASELINES, PRESETS, on_task
 from benchmark.studies.report import write_report
 from benchmark.studies.worker import train_all

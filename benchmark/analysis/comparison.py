@@ -2,16 +2,17 @@
 
 import itertools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmark.analysis.curves import bin_returns, final_return
-from benchmark.analysis.published import RANGES
+from benchmark.analysis.curves import bin_returns, final_return, whole_run_mean
+from benchmark.analysis.published import DAAC_EASY, PROTOCOLS, RANGES
 from benchmark.analysis.runs import Run
 
 MAX_BINS = 100
@@ -36,6 +37,22 @@ class Comparison:
     scores: pd.DataFrame
     """one row per method, game, seed, agent and split, with whole_run, final, curve and the range low..high"""
     warnings: list[str]
+    names: dict[str, str] = field(default_factory=dict)
+    """for a method that was renamed, its name before"""
+
+    def follows(self, protocol: str) -> bool:
+        """Whether every run has the mode, levels and length of one of PROTOCOLS, to within an iteration."""
+        mode, levels, steps = PROTOCOLS[protocol]
+        tasks = {(run.settings["distribution_mode"], run.settings["num_levels"]) for run in self.runs}
+        return tasks == {(mode, levels)} and 0.99 * steps <= self.steps <= 1.01 * steps
+
+    def protocol(self) -> str:
+        """For captions."""
+        tasks = {(run.settings["distribution_mode"], run.settings["num_levels"] or "all") for run in self.runs}
+        levels = " or ".join(
+            sorted(f"{mode} mode, {levels} training level{'s' * (levels != 1)}" for mode, levels in tasks)
+        )
+        return f"{levels}, {self.steps:,} steps, {self.scores['seed'].nunique()} seed(s)"
 
     def series(self) -> dict[str, tuple[str, int]]:
         """The label of each curve or column, with its method and agent."""
@@ -69,13 +86,41 @@ def differing(runs: list[Run]) -> list[str]:
     return [name for name in names if len({json.dumps(run.settings.get(name)) for run in runs}) > 1]
 
 
+def fill_missing_settings(runs: list[Run]) -> None:
+    """A run that is older than a flag counts as having its default, as the newer runs record it."""
+    for key in (lambda run: run.method, lambda run: run.settings["algorithm"]):
+        for alike in group(runs, key).values():
+            for name in differing(alike):
+                defaults = {json.dumps(run.defaults[name]) for run in alike if name in run.defaults}
+                if len(defaults) == 1 and name != "total_timesteps":
+                    for run in alike:
+                        run.settings.setdefault(name, json.loads(*defaults))
+
+
 def separate_settings(runs: list[Run], warnings: list[str]) -> None:
-    """Runs that share a name but not their settings become separate methods."""
+    """Runs that share a name but not their settings become separate methods. DAAC's settings by game do not count."""
     for method, alike in group(runs, lambda run: run.method).items():
-        if names := differing(alike):
+        names = differing(alike)
+        by_game = all(not differing(part) for part in group(alike, lambda run: run.game).values())
+        if by_game and all(run.settings.items() >= DAAC_EASY.get(run.game, {}).items() for run in alike):
+            names = [name for name in names if name not in DAAC_EASY["bigfish"]]
+        if names:
             warnings.append(f"The runs named {method} differ in {', '.join(names)}, so they are shown apart.")
             for run in alike:
                 run.method += " [" + ", ".join(f"{name}={run.settings.get(name)}" for name in names) + "]"
+
+
+def method_order(name: str) -> tuple:
+    """The paper's methods first, then by name, with the numbers in a name taken as numbers."""
+    base, parts = name.partition(" ")[0], re.split(r"((?:(?<==)-)?\d*\.?\d+(?:e[-+]?\d+)?)", name)
+    return FIRST.index(base) if base in FIRST else len(FIRST), [float(x) if i % 2 else x for i, x in enumerate(parts)]
+
+
+def find_method(wanted: str, methods: Iterable[str], option: str) -> str:
+    methods = sorted(set(methods), key=method_order)
+    if not (matches := [method for method in methods if method.lower() == wanted.lower()]):
+        raise ValueError(f"{option} {wanted!r} is not one of the methods: {', '.join(methods)}")
+    return wanted if wanted in matches else matches[0]
 
 
 def drop_repeats(runs: list[Run], warnings: list[str]) -> list[Run]:
@@ -120,9 +165,13 @@ def find_mismatches(runs: list[Run]) -> list[str]:
     warnings = []
     if names := [name for name in differing(runs) if name in TASK_SETTINGS]:
         warnings.append(f"The methods played different levels ({', '.join(names)}), so they are not comparable.")
+    for script, alike in group(runs, lambda run: run.script).items():
+        methods = sorted({run.method for run in alike})
+        if script and len(methods) > 1 and len(set().union(*(run.versions for run in alike))) > 1:
+            warnings.append(f"{', '.join(methods)} were trained by different versions of {script}.")
     for method, alike in group(runs, lambda run: run.method).items():
-        if len({file.read_bytes() for run in alike for file in run.path.glob("script.py")}) > 1:
-            warnings.append(f"The runs of {method} were started from different versions of its script.")
+        if len(set().union(*(run.versions for run in alike))) > 1:
+            warnings.append(f"The runs of {method} were trained by different versions of its script.")
         if len({tuple(run.agents) for run in alike}) > 1:
             warnings.append(f"The runs of {method} did not all log the same agents.")
     return warnings
@@ -133,14 +182,30 @@ def score(run: Run, edges: np.ndarray) -> Iterable[dict[str, Any]]:
     for (agent, rows), split in itertools.product(run.agents.items(), SPLITS):
         curve = bin_returns(rows, edges, split)
         place = {"method": run.method, "game": run.game, "seed": run.seed, "agent": agent, "split": split}
-        returns = {"whole_run": pd.Series(curve).mean(), "final": final_return(rows, edges[-1], split)}
+        returns = {"whole_run": whole_run_mean(curve), "final": final_return(rows, edges[-1], split)}
         yield place | returns | {"curve": curve, "low": low, "high": high, "run": run.name}
 
 
-def compare(runs: list[Run], steps: int | None = None, expected: Iterable[Case] = ()) -> Comparison:
-    """Raises ValueError if there is nothing to compare."""
+def compare(
+    runs: list[Run],
+    steps: int | None = None,
+    expected: Iterable[Case] = (),
+    chosen: Iterable[str] = (),
+    rename: dict[str, str] | None = None,
+) -> Comparison:
+    """`chosen` picks methods and their order. Raises ValueError if there is nothing to compare."""
     warnings: list[str] = []
+    fill_missing_settings(runs)
     separate_settings(runs, warnings)
+    known = sorted({run.method for run in runs}, key=method_order)
+    order = list(dict.fromkeys(find_method(name, known, "--methods") for name in chosen)) or known
+    new = {find_method(old, known, "--rename"): name for old, name in (rename or {}).items()}
+    if len(shown := {new.get(method, method): method for method in order}) < len(order):
+        raise ValueError("--rename gives two methods one name")
+    runs = [run for run in runs if run.method in order]
+    for run in runs:
+        run.method = new.get(run.method, run.method)
+        warnings += run.warnings
     runs, steps = equalise_lengths(drop_repeats(runs, warnings), steps, warnings)
     warnings += find_gaps(runs, set(expected)) + find_mismatches(runs)
 
@@ -153,7 +218,7 @@ def compare(runs: list[Run], steps: int | None = None, expected: Iterable[Case] 
         when, names = "at all" if never else "in the last tenth", ", ".join(rows["run"].unique())
         warnings.append(f"No {split} episode ended {when}, so that score is missing, in: {names}.")
 
-    methods = sorted(set(scores["method"]), key=lambda name: (FIRST.index(name) if name in FIRST else len(FIRST), name))
+    methods = [method for method in shown if method in set(scores["method"].unique())]
     by_game = dict(list(scores.groupby("game")))
     shared = [
         g for g, rows in by_game.items() if rows["method"].nunique() == len(methods) and rows["low"].notna().all()
@@ -161,4 +226,4 @@ def compare(runs: list[Run], steps: int | None = None, expected: Iterable[Case] 
     if others := [game for game in by_game if game not in shared]:
         reason = "a method lacks it, or its mode has no published range of returns"
         warnings.append(f"Normalised scores leave out {', '.join(others)}: {reason}.")
-    return Comparison(runs, steps, edges, methods, list(by_game), shared, scores, warnings)
+    return Comparison(runs, steps, edges, methods, list(by_game), shared, scores, warnings, shown)

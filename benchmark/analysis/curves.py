@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,13 @@ REQUIRED = ("global_step", "train_return", "train_episodes")
 CHECKED = (*REQUIRED, "agent", "test_return", "test_episodes")
 
 
-def read_metrics(path: Path) -> pd.DataFrame:
-    """The rows in step order, less a last one that was cut off. Any other fault raises a ValueError that names it."""
+def read_metrics(path: Path, columns: Collection[str] = (), text: str | None = None) -> pd.DataFrame:
+    """The rows in step order, less a last one that was cut off. Any other fault raises a ValueError that names it.
+
+    `columns` keeps only those that it names, which is faster. `text` stands in for the file's contents.
+    """
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig") if text is None else text
         lines = [(n, row) for n, row in enumerate(csv.reader(io.StringIO(text)), 1) if "".join(row).strip()]
     except (OSError, UnicodeError, csv.Error) as error:
         raise ValueError(f"{path} cannot be read as UTF-8 CSV: {error}") from error
@@ -35,6 +39,7 @@ def read_metrics(path: Path) -> pd.DataFrame:
             raise ValueError(f"{path}, line {number}: {len(row)} fields, but the header has {len(header)}")
 
     cells = pd.DataFrame([row for _, row in lines], [n for n, _ in lines], header, dtype=object).filter(regex=".")
+    cells = cells.filter(items=list(columns)) if columns else cells
     table = cells.apply(pd.to_numeric, errors="coerce").astype(float)
     for name in cells.columns.intersection(CHECKED):
         for number, cell in cells[name][~np.isfinite(table[name])].items():
@@ -63,6 +68,16 @@ def bin_returns(table: pd.DataFrame, edges: np.ndarray, split: str = "train") ->
 def final_return(table: pd.DataFrame, steps: float, split: str = "train") -> float:
     """The mean return of the episodes that ended in the last tenth of `steps`."""
     return float(bin_returns(table, np.array([0.9 * steps, steps]), split)[0])
+
+
+def whole_run_mean(curve: np.ndarray) -> float:
+    """Every bin weighs the same. One in which no episode ended takes its value from its neighbours."""
+    return float(pd.Series(curve).interpolate(limit_direction="both").mean())
+
+
+def last_step(total_timesteps: int, batch_size: int) -> int:
+    """A run is finished once it has logged this step: the end of its last whole iteration."""
+    return total_timesteps - total_timesteps % batch_size
 
 
 def fill_gaps(curve: np.ndarray) -> np.ndarray:

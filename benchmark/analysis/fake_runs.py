@@ -17,9 +17,10 @@ def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.
     recipe, (iterations, agents) = parse_method(method), returns.shape
     script = load_script(recipe.script)
     args = script.parse_args(list(recipe.flags))
-    size = args.num_envs * args.num_steps
+    size = settings.get("num_envs", args.num_envs) * settings.get("num_steps", args.num_steps)
     identity = {"exp_name": method, "env_id": game, "seed": seed, "total_timesteps": iterations * size}
     config = {"algorithm": script.ALGORITHM, "device": "made up", "settings": asdict(args) | identity | settings}
+    config["loss"] = script.describe_loss(args) if hasattr(script, "describe_loss") else None
     table = pd.DataFrame(
         {
             "global_step": size * np.arange(1, iterations + 1).repeat(agents),

@@ -45,6 +45,30 @@ def interquartile_mean(scores_by_game: Sequence[np.ndarray]) -> Estimate:
     return estimate(lambda *games: stats.trim_mean(np.concatenate(games, -1), 0.25, axis=-1), scores_by_game)
 
 
+def aggregates(scores_by_game: Sequence[np.ndarray]) -> dict[str, Estimate]:
+    """The mean and median are over the games' means. The optimality gap is how far runs fall short of 1, on average."""
+
+    def game_means(*games: np.ndarray) -> np.ndarray:
+        return np.array([game.mean(-1) for game in games])
+
+    return {
+        "mean": estimate(lambda *games: game_means(*games).mean(0), scores_by_game),
+        "median": estimate(lambda *games: np.median(game_means(*games), axis=0), scores_by_game),
+        "IQM": interquartile_mean(scores_by_game),
+        "optimality gap": estimate(lambda *games: 1 - np.concatenate(games, -1).clip(max=1).mean(-1), scores_by_game),
+    }
+
+
+def performance_profile(scores_by_game: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs that score above each threshold, as rows: value, low and high (NaN for one seed)."""
+    rng, above = np.random.default_rng(0), [game[:, None] > thresholds for game in scores_by_game]
+    value = np.mean([game.mean(0) for game in above], axis=0)
+    if min(map(len, above)) < 2:
+        return np.stack([value, value * np.nan, value * np.nan])
+    resampled = sum(rng.multinomial(len(x), np.full(len(x), 1 / len(x)), 2000) @ (x / len(x)) for x in above)
+    return np.stack([value, *np.percentile(resampled, [2.5, 97.5], axis=0) / len(above)])
+
+
 def probability_of_improvement(ours: Sequence[np.ndarray], baseline: Sequence[np.ndarray]) -> Estimate:
     """The chance that a random run beats a random run of the baseline on a random game. A tie counts half."""
 

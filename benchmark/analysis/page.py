@@ -1,12 +1,13 @@
 """report.md: one page with the warnings, the runs behind the numbers, the figures and the tables."""
 
 import json
+from types import SimpleNamespace
 from typing import Any
 
 from benchmark.analysis.comparison import MEASURES, SPLITS, Comparison, differing, group
 from benchmark.analysis.intervals import Estimate, interquartile_mean, probability_of_improvement
 from benchmark.analysis.markup import markdown, markdown_table
-from benchmark.analysis.runs import Run
+from benchmark.analysis.runs import FORMAT_1_SETTINGS, Run
 
 SCORES = (
     "Returns are scaled to the published range of each game. IQM is the mean of the middle half of all runs' scores. "
@@ -20,15 +21,12 @@ ROBUSTNESS = (
 
 
 def describe_loss(settings: dict[str, Any]) -> str:
+    """In the words of the script. A run stores them, except in format 1."""
     if "attack_coef" not in settings:
         return settings["algorithm"].upper()
-    alpha, coef, distill = settings["alpha"], settings["attack_coef"], settings["distill_coef"]
-    attack = f"{coef:g} × {settings['attack_divergence'].upper()}_other"
-    loss = "PPO" + (f" + {alpha:g} × " + (f"(KL_own − {attack})" if coef else "KL_own") if alpha else "")
-    loss += f" + {distill:g} × KL_peer" if distill else ""
-    printed = coef == 1 and settings["attack_divergence"] == "kl"
-    note = "no attack term" if not (alpha and coef) else "Eq. 19 as printed" if printed else "a changed attack term"
-    return f"{loss}: {note}, {settings['update_order']} updates"
+    import ppo_dualadv_procgen  # slow to import
+
+    return ppo_dualadv_procgen.describe_loss(SimpleNamespace(**settings)).removeprefix("Loss: ")  # type: ignore[arg-type]
 
 
 def listed(values: Any) -> str:
@@ -39,16 +37,28 @@ def runs_table(by_method: dict[str, list[Run]]) -> str:
     rows = [["method", "loss, by its settings", "runs", "games", "seeds", "device"]]
     for method, runs in by_method.items():
         games, seeds, devices = (listed(getattr(run, name) for run in runs) for name in ("game", "seed", "device"))
-        rows.append([method, describe_loss(runs[0].settings), str(len(runs)), games, seeds, devices])
+        loss = (runs[0].loss or describe_loss(runs[0].settings)).removeprefix("Loss: ")
+        rows.append([method, loss, str(len(runs)), games, seeds, devices])
     return markdown_table(rows)
 
 
 def settings_section(by_method: dict[str, list[Run]]) -> list[str]:
-    firsts = [runs[0] for runs in by_method.values()]
-    names = differing(firsts)
-    common = ", ".join(f"{name} = {value}" for name, value in firsts[0].settings.items() if name not in names)
-    rows = [["setting", *by_method]] + [[name, *(str(run.settings.get(name, "–")) for run in firsts)] for name in names]
+    every = [run for runs in by_method.values() for run in runs]
+    names = differing(every)
+    common = ", ".join(f"{name} = {value}" for name, value in every[0].settings.items() if name not in names)
+    rows = [["setting", *by_method]]
+    for name in names:
+        values = [{str(run.settings.get(name, "–")) for run in runs} for runs in by_method.values()]
+        rows.append([name, *(listed(own) + " (by game)" * (len(own) > 1) for own in values)])
     return [markdown(f"All methods: {common}."), *([markdown_table(rows)] if names else [])]
+
+
+def old_defaults_note(by_method: dict[str, list[Run]]) -> list[str]:
+    old = [method for method, runs in by_method.items() if runs[0].settings.items() >= FORMAT_1_SETTINGS.items()]
+    note = (
+        "The first release's initial weights and reward scaling (--encoder-init pytorch --reward-gamma 1) were used by"
+    )
+    return [markdown(f"{note}: {', '.join(old)}.")] if old else []
 
 
 def scores_table(comparison: Comparison, measure: str, baseline: str | None) -> str:
@@ -89,26 +99,28 @@ def robustness_section(runs: list[Run]) -> list[str]:
     return ["## Robustness", ROBUSTNESS, markdown_table([header, *rows]), *problems] if rows or problems else []
 
 
-def make_page(comparison: Comparison, tables: str, baseline: str | None) -> str:
+def make_page(comparison: Comparison, tables: str, baseline: str | None, aggregates: str = "") -> str:
     runs = sorted(comparison.runs, key=lambda run: (comparison.methods.index(run.method), run.game, run.seed))
     by_method = group(runs, lambda run: run.method)
     warnings = "\n".join(f"- Warning: {markdown(warning)}" for warning in comparison.warnings)
     parts = [
         "# Procgen report",
-        f"{len(runs)} run(s), each scored on {comparison.steps:,} steps per agent. The paper's runs have 50M.",
+        f"{len(runs)} run(s): {comparison.protocol()}. Steps are counted per agent.",
         warnings or "No run is missing or unequal.",
         "## Runs",
         runs_table(by_method),
+        *old_defaults_note(by_method),
         "## Figures",
         "![Figure 1: normalised return on train and test levels](figure1.png)",
         "![Figure 5: test return on each game](figure5.png)",
         "![Figure 6: train return on each game](figure6.png)",
         "## Table 1",
         f"The whole-run mean gives equal weight to {len(comparison.edges) - 1} ranges of steps, "
-        "less any in which no episode ended.",
+        "and interpolates any in which no episode ended.",
         tables,
         "## Normalised scores",
         SCORES + ("" if baseline else " There is no PPO to compare with: name a method with --baseline."),
+        *filter(None, [aggregates]),
     ]
     for measure in reversed(MEASURES):
         title = f"Of the {measure.replace('_', '-')} return, over {listed(comparison.shared_games) or 'no game'}:"

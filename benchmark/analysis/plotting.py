@@ -23,8 +23,11 @@ matplotlib.rcParams.update(
     }
 )
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, then three of Paul Tol's.
-COLORS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255", "#999933", "#332288")
+# Okabe and Ito's colours, which colour-blind readers can tell apart, then five of Paul Tol's.
+COLORS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLORS += ("#882255", "#999933", "#332288", "#44AA99", "#AA4499")  # type: ignore[assignment]
+MARKERS = "osv^D<>PX*hpd"  # one more than the colours, so that pairs do not repeat
+PUBLISHED_BAND: dict[str, Any] = {"color": "grey", "alpha": 0.35, "linewidth": 0}
 
 
 def plot_band(ax: Axes, steps: np.ndarray, curves_by_seed: Any, label: str, color: Any, **style: Any) -> Any:

@@ -11,6 +11,28 @@ TABLE_1 = {
     "PPO + Adv. (agent 2)": (8.117, 7.970, 2.731, 4.270, 4.520, 6.803, 1.593, 8.050),
 }
 
+# Normalised test scores on all 16 games, computed from the ten runs a game published with rliable (Agarwal et al.,
+# 2021), for the easy protocol.
+EASY_SCORES = {
+    "PPO": {"mean": 0.325, "IQM": 0.315},
+    "MixReg": {"mean": 0.390, "IQM": 0.414},
+    "UCB-DrAC": {"mean": 0.406, "IQM": 0.407},
+    "PLR": {"mean": 0.428, "IQM": 0.457},
+    "PPG": {"mean": 0.497, "IQM": 0.532},
+    "IDAAC": {"mean": 0.539, "IQM": 0.603},
+}
+PROTOCOLS = {"paper": ("hard", 500, 50_000_000), "easy": ("easy", 200, 25_000_000)}  # mode, levels, steps
+
+# The settings behind DAAC's published easy scores (hyperparams.py in rraileanu/idaac). Other games have our defaults.
+DAAC_EASY: dict[str, dict[str, float]] = {
+    "bigfish": {"value_epochs": 9, "value_freq": 32, "adv_coef": 0.05},
+    "chaser": {"value_epochs": 1, "value_freq": 1, "adv_coef": 0.15},
+    "climber": {"value_epochs": 9, "value_freq": 1, "adv_coef": 0.05},
+    "dodgeball": {"value_epochs": 9, "value_freq": 32, "adv_coef": 0.25},
+    "miner": {"value_epochs": 9, "value_freq": 32, "adv_coef": 0.25},
+    "plunder": {"value_epochs": 1, "value_freq": 8, "adv_coef": 0.3},
+}
+
 # The returns that normalise to 0 and 1 (Cobbe et al., 2020; openai/train-procgen).
 RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "bigfish": {"hard": (0, 40), "easy": (1, 40)},

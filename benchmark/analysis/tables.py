@@ -1,4 +1,4 @@
-"""Table 1: whole-run and final returns on test and train levels, with the paper's numbers beside ours."""
+"""Table 1: whole-run and final returns on test and train levels, with the paper's numbers beside runs like its own."""
 
 import itertools
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark.analysis.comparison import MEASURES, SPLITS, Comparison
-from benchmark.analysis.markup import latex, latex_table, markdown, markdown_table, spreadsheet
+from benchmark.analysis.markup import best, latex_table, markdown, markdown_table, spreadsheet, write_documents
 from benchmark.analysis.published import GAMES, TABLE_1
 
 TITLES = {"whole_run": "Mean return over the whole run", "final": "Final return (the last tenth of the steps)"}
@@ -15,7 +15,7 @@ PUBLISHED = "Published numbers are the paper's Table 1: 50M steps on 500 hard le
 
 
 def long_table(comparison: Comparison) -> pd.DataFrame:
-    """One row per number, ours and then the paper's."""
+    """One row per number, ours and then, for runs of its protocol, the paper's."""
     keys = ["split", "game", "method", "agent"]
     scores = comparison.scores.melt(keys, list(MEASURES), "measure", "score")
     ours = scores.groupby(["measure", *keys])["score"].agg(mean="mean", sd="std", seeds="count").reset_index()
@@ -28,7 +28,9 @@ def long_table(comparison: Comparison) -> pd.DataFrame:
         ours.assign(steps=comparison.steps, source="measured"),
         pd.DataFrame(published).assign(steps=50_000_000, source="published"),
     ]
-    return pd.concat(parts).astype({"agent": "Int64"})[["source", *ours.columns, "steps"]]
+    return pd.concat(parts[: 1 + comparison.follows("paper")]).astype({"agent": "Int64"})[
+        ["source", *ours.columns, "steps"]
+    ]
 
 
 def cell(scores: pd.Series, seeds: int) -> str:
@@ -60,20 +62,17 @@ def game_column(games: list[str]) -> list[str]:
 def blocks(comparison: Comparison) -> list[tuple[str, list[tuple[str, ...]]]]:
     """(caption, rows) for each measure and split."""
     games, seeds, result = comparison.games, comparison.scores["seed"].nunique(), []
-    in_paper = bool(set(games) & set(GAMES))
+    in_paper = comparison.follows("paper") and bool(set(games) & set(GAMES))
     for measure, split in itertools.product(MEASURES, SPLITS):
         columns = [game_column(games)]
         for label, (method, agent) in comparison.series().items():
             rows = comparison.select(method=method, agent=agent, split=split)
             by_game = [rows.loc[rows["game"] == game, measure] for game in games]
             columns.append([label, *(cell(s, seeds) for s in by_game), *mean_cell([s.mean() for s in by_game], 2)])
-        caption = f"{TITLES[measure]} on {split} levels: {comparison.steps:,} steps, mean ± sd over {seeds} seed(s)."
+        caption = f"{TITLES[measure]} on {split} levels: {comparison.protocol()}; mean ± sd over seeds."
         if (measure, split) == ("whole_run", "test") and in_paper:
             columns, caption = columns + published_columns(games), f"{caption} {PUBLISHED}"
         result.append((caption, list(zip(*columns))))
-    if not in_paper:
-        columns = [game_column(list(GAMES)), *published_columns(list(GAMES))]
-        result.append((f"The paper has none of these games. {PUBLISHED}", list(zip(*columns))))
     return result
 
 
@@ -84,8 +83,10 @@ def write_tables(comparison: Comparison, out: Path) -> str:
     table.to_csv(out / "table1.csv", index=False, float_format="%.4f")
 
     text = "\n\n".join(f"{markdown(caption)}\n\n{markdown_table(rows)}" for caption, rows in parts)
-    warnings = [f"Warning: {warning}" for warning in comparison.warnings]
-    (out / "table1.md").write_text("\n\n".join([text, *map(markdown, warnings)]) + "\n", encoding="utf-8")
-    comments = ["% Needs the graphicx package.", *(f"% {latex(warning)}" for warning in warnings)]
-    (out / "table1.tex").write_text("\n".join([*comments, *(latex_table(*p) for p in parts)]) + "\n", encoding="utf-8")
+    tables, ours = [], range(1, len(comparison.series()) + 1)
+    for (measure, split), (caption, rows) in zip(itertools.product(MEASURES, SPLITS), parts):
+        bold = [place for i in range(1, len(rows)) for place in best({(i, j): rows[i][j] for j in ours})]
+        label = f"{measure.replace('_', '-')}-{split}"
+        tables.append(latex_table(f"{caption} The best measured mean is in bold.", rows, label, bold))
+    write_documents(out / "table1", text, tables, comparison.warnings)
     return text

@@ -5,6 +5,8 @@ widened on both sides by three standard deviations between those runs. Three run
 deviation counts as less than the root mean square over all eight.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
@@ -23,10 +25,10 @@ def limits(game: str, measure: str) -> pd.DataFrame:
     return pd.DataFrame({"least": least, "most": most, "low": least - margin, "high": most + margin})
 
 
-def windows(rows: pd.DataFrame) -> pd.DataFrame:
+def windows(rows: pd.DataFrame, columns: Iterable[str] = MEASURES) -> pd.DataFrame:
     """The mean of one agent's rows in each whole window, indexed by the window's end, as OpenAI's were reduced."""
     ends = (np.ceil(rows["global_step"] / WINDOW) * WINDOW).astype(int)
-    means = rows.reindex(columns=list(MEASURES)).groupby(ends).mean()
+    means = rows.reindex(columns=list(columns)).groupby(ends).mean()
     return means[means.index <= rows["global_step"].max()]
 
 

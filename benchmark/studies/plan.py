@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchmark.analysis.curves import last_step
 from benchmark.studies.envs import GRID_WORLD, NCHAIN
 
 COSTS_FILE = "grid_costs.csv"  # in the output folder
@@ -35,7 +36,7 @@ class Variant:
 
     @property
     def last_step(self) -> int:
-        return self.steps - self.steps % self.batch_size
+        return last_step(self.steps, self.batch_size)
 
     def run_dir(self, out: Path, seed: int) -> Path:
         return out / "runs" / self.env_id.rpartition(":")[2] / self.name / f"seed{seed}"

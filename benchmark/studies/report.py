@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmark.analysis.curves import bin_returns, fill_gaps, final_return, read_metrics
+from benchmark.analysis.curves import bin_returns, fill_gaps, final_return, read_metrics, whole_run_mean
+from benchmark.analysis.markup import markdown_table
 from benchmark.analysis.plotting import COLORS, plot_band, save_figure
 from benchmark.studies.plan import TASKS, Variant
 
@@ -55,8 +56,7 @@ def edges(variant: Variant) -> np.ndarray:
 
 def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]:
     finals = pd.Series([final_return(table, variant.steps) for table in tables], dtype=float)
-    curves = [pd.Series(bin_returns(table, edges(variant))).interpolate(limit_direction="both") for table in tables]
-    whole_run = pd.Series([curve.mean() for curve in curves], dtype=float)
+    whole_run = pd.Series([whole_run_mean(bin_returns(table, edges(variant))) for table in tables], dtype=float)
     seconds = pd.Series([table.iloc[-1].get("cpu_seconds") for table in tables], dtype=float)
     return {
         "task": variant.panel,
@@ -100,8 +100,7 @@ def markdown(summary: pd.DataFrame, with_targets: bool) -> str:
             cells["Final: mean"] = with_error(row["final_mean"], row["final_se"])
         cells["Whole-run mean"] = with_error(row["whole_run_mean"], row["whole_run_se"])
         rows.append(cells | {"CPU seconds": number(row["cpu_seconds"])})
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown_table([list(rows[0]), *(list(row.values()) for row in rows)]) + "\n"
 
 
 def draw(title: str, runs: dict[Variant, list[pd.DataFrame]]) -> Figure:

@@ -5,7 +5,6 @@ Each argument is one run: a module with `parse_args` and `train`, then its flags
 
 import importlib
 import shlex
-import signal
 import sys
 import traceback
 
@@ -21,7 +20,7 @@ def train_all(commands: list[str]) -> list[str]:
         try:
             script = importlib.import_module(name)
             script.train(script.parse_args(flags))
-        except wpo_spo.RunError as error:
+        except (wpo_spo.RunError, wpo_spo.FolderError) as error:
             print(f"error: {error}", flush=True)
             failed.append(command)
         except Exception:
@@ -31,8 +30,7 @@ def train_all(commands: list[str]) -> list[str]:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, wpo_spo.interrupt)
-    signal.signal(signal.SIGTERM, wpo_spo.interrupt)
+    wpo_spo.catch_signals()
     try:
         failed = train_all(sys.argv[1:])
     except KeyboardInterrupt as stop:

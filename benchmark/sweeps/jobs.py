@@ -16,6 +16,8 @@ class Job:
     run_dir: Path
     steps: int = 0
     """the global_step at which it ends, if known; this lets the progress bar move within a run"""
+    needs_gpu: bool = False
+    """whether to stop, rather than train on the CPU, beside a GPU that cannot be used"""
 
     @property
     def log(self) -> Path:

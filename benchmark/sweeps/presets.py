@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from benchmark.analysis.published import GAMES
+from benchmark.analysis.published import GAMES, RANGES
 
+EASY = "--distribution-mode easy --num-levels 200"
 ONE_LEVEL = "--distribution-mode easy --num-levels 1 --num-envs 16 --num-steps 64 --total-timesteps 40000"
 
 
@@ -14,10 +15,14 @@ class Preset:
     games: tuple[str, ...] = GAMES
     seeds: tuple[int, ...] = (1, 2, 3)
     needs_gpu: bool = True
+    tuned_daac: bool = False
+    """whether DAAC gets its authors' settings for each game"""
 
 
 PRESETS = {
     "paper": Preset("--total-timesteps 50e6"),
+    "easy": Preset(f"{EASY} --total-timesteps 25e6", games=tuple(RANGES), tuned_daac=True),
+    "verify": Preset(f"{EASY} --total-timesteps 524288", ("ppo",), ("starpilot", "fruitbot"), (1,)),
     "quick": Preset("--total-timesteps 8e6", games=("bigfish", "fruitbot")),
     "cpu": Preset(f"{ONE_LEVEL} --num-test-envs 2", games=("starpilot",), needs_gpu=False),
     "smoke": Preset(

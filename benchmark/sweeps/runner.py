@@ -10,6 +10,7 @@ from subprocess import Popen
 
 import psutil
 
+from benchmark.sweeps.hardware import unusable_gpu
 from benchmark.sweeps.jobs import Job, progress_bar
 
 
@@ -27,16 +28,26 @@ def usable_cores() -> int:
 def worker_environments(gpus: list[str], cores: int, jobs: int, workers: int | None) -> list[dict[str, str]]:
     """One worker per GPU, because processes that share one take turns; without a GPU, one per core."""
     count = min(workers or len(gpus) or cores, jobs)
-    threads = {"OMP_NUM_THREADS": str(max(1, cores // count))}
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // count))}
     return [threads | ({"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} if gpus else {}) for i in range(count)]
 
 
+def local_workers(jobs: list[Job], workers: int | None) -> list[dict[str, str]]:
+    gpus = [] if all("--no-cuda" in job.command for job in jobs) else visible_gpus()
+    return worker_environments(gpus, usable_cores(), len(jobs), workers)
+
+
 def run_locally(jobs: list[Job], workers: int | None, give_up: Callable[[Job], bool] | None) -> list[Job]:
-    idle = worker_environments(visible_gpus(), usable_cores(), len(jobs), workers)
+    idle = local_workers(jobs, workers)
     waiting, failed, ended = list(jobs), [], 0
     running: dict[Popen, tuple[Job, dict[str, str]]] = {}
     abandoned: set[Popen] = set()
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stops = [
+        n
+        for n in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+        if signal.getsignal(n) != signal.SIG_IGN
+    ]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
         with progress_bar(jobs) as bar:
             while waiting or running:
@@ -65,7 +76,8 @@ def run_locally(jobs: list[Job], workers: int | None, give_up: Callable[[Job], b
             process.terminate()
         for process in running:
             process.wait()
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
     return failed
 
 
@@ -87,6 +99,8 @@ def run_jobs(
             print(shlex.join(job.command))
         return []
     if slurm is None:
+        if any(job.needs_gpu for job in jobs) and (problem := unusable_gpu()):
+            sys.exit(f"error: {problem}")
         failed = run_locally(jobs, workers, give_up)
     else:
         from benchmark.sweeps.slurm import run_on_slurm

@@ -1,5 +1,6 @@
 """Run jobs as one Slurm array. A job that is preempted or out of time is queued again, and its script resumes."""
 
+import contextlib
 import getpass
 import os
 import shutil
@@ -7,25 +8,31 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 
 import submitit
 
+from benchmark.sweeps.hardware import unusable_gpu
 from benchmark.sweeps.jobs import Job, progress_bar
 
 POLL_SECONDS = 10
+CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")  # these say how to reach it
 
 
 class Task:
     """What a node runs: the job's command, as a child process."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, job: Job, patience: float = 60) -> None:
+        self.job, self.patience = job, patience
         self.process: subprocess.Popen | None = None
 
     def __call__(self) -> int:
-        # Slurm's warning (SIGUSR2) reaches every process of the job, and would kill the script before it saves.
+        if self.job.needs_gpu and (problem := unusable_gpu()):
+            add_to_log(self.job, f"error: {problem}\n".encode())
+            return 1
+        # Slurm's warning (SIGUSR2) reaches every process of the job. The script must wait for checkpoint()'s signal.
         self.process = self.job.start(
-            {"OMP_NUM_THREADS": os.environ.get("SLURM_CPUS_PER_TASK", "1")},
+            {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK", "1")},
             preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
         )
         while self.process.poll() is None:  # not wait(): checkpoint() runs in a signal handler and needs its lock
@@ -38,8 +45,27 @@ class Task:
         """Called by submitit at Slurm's warning."""
         if self.process:
             self.process.terminate()
-            self.process.wait(timeout=60)
-        return submitit.helpers.DelayedSubmission(Task(self.job))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(timeout=self.patience)
+            self.process.kill()  # it saves first, so only an upload is cut short
+        return submitit.helpers.DelayedSubmission(Task(self.job, self.patience))
+
+
+def add_to_log(job: Job, text: bytes) -> None:
+    job.run_dir.mkdir(parents=True, exist_ok=True)
+    with open(job.log, "ab") as log:
+        log.write(text)
+
+
+@contextlib.contextmanager
+def outside_any_job() -> Iterator[None]:
+    """Within srun or sbatch, the variables that describe that job would pass to ours, and clash with them."""
+    names = [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_"))]
+    hidden = {name: os.environ.pop(name) for name in names if name not in CLUSTER_VARIABLES}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def is_queued(array_id: str) -> bool:
@@ -58,15 +84,17 @@ def run_on_slurm(jobs: list[Job], workers: int | None, options: dict[str, str]) 
     if not minutes.isdecimal() or int(minutes) < 2:
         sys.exit(f"error: --sbatch time takes a number of minutes, 2 or more, not {minutes!r}")
     folder = jobs[0].run_dir.parent / "slurm"
+    warning = min(90, 15 * int(minutes))  # seconds before the time is up
     executor = submitit.SlurmExecutor(folder, max_num_timeout=1000)
     executor.update_parameters(
         time=int(minutes),
-        signal_delay_s=min(90, 15 * int(minutes)),
+        signal_delay_s=warning,
         array_parallelism=workers or len(jobs),
         additional_parameters={"job_name": "baselines", "requeue": True, **options},
     )
     try:
-        submitted = executor.submit_array([Task(job) for job in jobs])
+        with outside_any_job():
+            submitted = executor.submit_array([Task(job, warning / 2) for job in jobs])
     except submitit.core.utils.FailedJobError as error:
         sys.exit(f"error: Slurm refused the jobs (change their options with --sbatch): {error}")
     array_id = submitted[0].job_id.partition("_")[0]
@@ -79,7 +107,11 @@ def run_on_slurm(jobs: list[Job], workers: int | None, options: dict[str, str]) 
     except KeyboardInterrupt:
         print(f"The jobs go on. `scancel {array_id}` stops them.", file=sys.stderr)
         raise SystemExit(130) from None
-    return [job for job, handle in zip(jobs, submitted) if not succeeded(handle)]
+    failed = [(job, handle) for job, handle in zip(jobs, submitted) if not succeeded(handle)]
+    for job, handle in failed:  # the script may never have started
+        errors = handle.paths.stderr.read_bytes() if handle.paths.stderr.exists() else b"It left no output.\n"
+        add_to_log(job, f"Slurm job {handle.job_id} failed.\n".encode() + errors)
+    return [job for job, _ in failed]
 
 
 def succeeded(handle: submitit.Job) -> bool:

@@ -1,4 +1,7 @@
-"""Run a Procgen script as it is, timing its parts: python -m benchmark.timers.stopwatch RESULT.json SCRIPT FLAGS..."""
+"""Run a Procgen script as it is, timing its parts:
+
+python -m benchmark.timers.stopwatch RESULT.json SCRIPT FLAGS...
+"""
 
 import json
 import sys
@@ -47,8 +50,8 @@ def main(result: Path, script: Path, flags: list[str]) -> None:
 
     for name in ("observe", "act"):
         setattr(module.ProcgenGym3Env, name, timed(getattr(module.ProcgenGym3Env, name), "env", False))
-    for name in vars(module).keys() & {"collect_rollout", "update", "update_actor", "update_critic"}:
-        setattr(module, name, timed(getattr(module, name), name.removeprefix("collect_").partition("_")[0], True))
+    for name in vars(module).keys() & {"collect_rollout", "update", "take_turn", "update_actor", "update_critic"}:
+        setattr(module, name, timed(getattr(module, name), "rollout" if name == "collect_rollout" else "update", True))
     module.Run.iterations = timed_iterations
 
     module.train(module.parse_args(flags))

@@ -53,7 +53,16 @@ def time_ours(script: str, flags: list[str], sizes: Sizes, cache: Path) -> Timin
     task = ["--distribution-mode", "easy", "--num-levels", "0", "--num-test-envs", "0"]
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
-        command = [sys.executable, "-m", "benchmark.timers.stopwatch", str(result), script, *sizes.flags(), *task, *flags]
+        command = [
+            sys.executable,
+            "-m",
+            "benchmark.timers.stopwatch",
+            str(result),
+            script,
+            *sizes.flags(),
+            *task,
+            *flags,
+        ]
         env, launched = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(cache)}, time.time()
         process = subprocess.run([*command, "--run-dir", folder], cwd=ROOT, env=env, capture_output=True, text=True)
         if process.returncode:

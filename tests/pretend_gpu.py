@@ -1,0 +1,114 @@
+"""A GPU in name only: tensors stay on the CPU, but those that would be on a GPU are tracked.
+
+PretendGpu records each operation that would mix devices, and each that would make the host wait.
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "unique", "bincount", "equal"}
+COPIES = {"copy_", "__setitem__"}
+LOOKS_AT_DEVICES = {"_process_value_according_to_param_policy", "_init_group"}  # in torch.optim
+CPU, ROOT = torch.device("cpu"), str(Path(__file__).parent.parent)
+
+
+def is_script(frame):
+    return frame.f_code.co_filename.rpartition("/")[0] == ROOT
+
+
+def device_type(value):
+    named = isinstance(value, torch.device) or isinstance(value, str) and value in ("cpu", "cuda")
+    return torch.device(value).type if named else None
+
+
+class PretendGpu(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.storages = {}  # held, so that no address is used twice
+        self.mix_ups, self.waits = [], []
+
+    def holds(self, tensor):
+        return tensor.untyped_storage()._cdata in self.storages
+
+    def take(self, result):
+        for tensor in filter(torch.is_tensor, tree_leaves(result)):
+            self.storages[tensor.untyped_storage()._cdata] = tensor.untyped_storage()
+
+    @staticmethod
+    def callers():
+        """The script's functions on the stack, innermost first, with their lines."""
+        frame, found = sys._getframe(), []
+        while frame := frame.f_back:
+            found += [(frame.f_code.co_name, frame.f_lineno)] * is_script(frame)
+        return found
+
+    def attribute(self, getter, tensor, caller):
+        name, value = getter.__self__.__name__, getter(tensor)
+        if not self.holds(tensor):
+            return value
+        if name == "grad":
+            self.take(value)
+        if is_script(caller) or caller.f_code.co_name in LOOKS_AT_DEVICES:
+            return {"device": torch.device("cuda"), "is_cpu": False, "is_cuda": True}.get(name, value)
+        return value
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, kwargs or {}
+        if name == "__get__":
+            return self.attribute(function, args[0], sys._getframe(1))
+        if name in ("device", "_parse_to", "__set__", "_has_compatible_shallow_copy_type"):
+            return function(*args, **kwargs)
+        if name == "pin_memory":
+            return args[0].clone()
+        target = next(filter(None, map(device_type, (*args, *kwargs.values()))), "cpu" if name == "cpu" else None)
+        tensors = list(filter(torch.is_tensor, tree_leaves((args, kwargs))))
+        on_gpu = any(map(self.holds, tensors))
+        if on_gpu and target == "cpu" and not is_script(sys._getframe(1)):
+            target = None  # PyTorch's own code sees the true device, so this keeps a tensor where it is
+        if on_gpu:
+            allowed = name in COPIES or name == "__getitem__" and self.holds(args[0])
+            if name in ("numpy", "__array__") or not allowed and any(x.dim() and not self.holds(x) for x in tensors):
+                self.mix_ups.append((name, self.callers()[:1]))
+            if name in WAITS or target == "cpu" or name in COPIES and not self.holds(args[0]):
+                self.waits.append(self.callers())
+        args = [CPU if device_type(value) else value for value in args]
+        result = function(*args, **{key: CPU if device_type(value) else value for key, value in kwargs.items()})
+        if target and tensors and result is tensors[0] and on_gpu != (target == "cuda"):
+            result = result.clone()
+        if name not in COPIES and (target == "cuda" or on_gpu and target is None):
+            self.take(result)
+        return result
+
+
+def replayed(step):
+    """Like a CUDA graph, whose next call overwrites what the last one returned."""
+    last = []
+
+    def call(*args):
+        for tensor in last:
+            tensor.fill_(torch.nan if tensor.is_floating_point() else -99)
+        last[:] = result = step(*args)
+        return result
+
+    return call
+
+
+def install(script, monkeypatch):
+    class Autocast(torch.autocast):
+        def __init__(self, device, *args, **options):
+            super().__init__("cpu", *args, **options)
+
+    monkeypatch.setattr(torch, "autocast", Autocast)
+    monkeypatch.setattr(script, "choose_device", lambda cuda: torch.device("cuda" if cuda else "cpu"))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_: False)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (16e9, 16e9))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda *_: "pretend")
+    if hasattr(script, "compiled"):
+        monkeypatch.setattr(script, "compile_problem", lambda cuda: None)
+        monkeypatch.setattr(
+            script, "compiled", lambda function, args, graph=False: replayed(function) if graph else function
+        )

@@ -1,0 +1,138 @@
+"""What train() really feeds to the losses and the optimizers, and how the networks start."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import daac, dual, flat, make_args, make_minibatch, ppo, train
+from scipy import stats
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+
+def spy_on_losses(script, monkeypatch):
+    """Collects (name, network, its weights, minibatch) for each call of a loss."""
+    calls, originals = [], dict(vars(script))
+    for name in vars(script).keys() & {"agent_loss", "actor_loss", "critic_loss"}:
+
+        def spy(network, *rest, name=name, loss=originals[name]):
+            with torch.no_grad():
+                calls.append((name, network, network(rest[-2]["frames"]), rest[-2]))
+            return loss(network, *rest)
+
+        monkeypatch.setattr(script, name, spy)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("script", "flags"), [(ppo, ""), (daac, ""), (dual, ""), (dual, "--update-order simultaneous")]
+)
+def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flags, tmp_path, monkeypatch):
+    """Every frame is stamped with its agent and its env."""
+    calls, owners = spy_on_losses(script, monkeypatch), {}
+
+    def make_agent(args, number, device, original=script.Agent):
+        agent = original(args, number, device)
+        [(_, env)], owners[agent.network] = agent.envs.groups, number
+
+        def observe(original=env.observe):
+            rewards, observation, dones = original()
+            observation["rgb"][:, 0, 0, 0], observation["rgb"][:, 0, 0, 1] = number, range(len(rewards))
+            return rewards, observation, dones
+
+        env.observe = observe
+        return agent
+
+    monkeypatch.setattr(script, "Agent", make_agent)
+    train(script, tmp_path, f"--no-bf16 --num-test-envs 2 --num-minibatches 1 {flags}")
+    assert len(calls) == (2 if script is ppo else 4) and {owners[call[1]] for call in calls} == set(owners.values())
+    for name, network, (logits, values), minibatch in calls:
+        agents, envs = minibatch["frames"][:, 0, 0, :2].T
+        assert set(agents.tolist()) == {owners[network]} and envs.bincount().tolist() == [8, 8]
+        torch.testing.assert_close(minibatch["values"], values, atol=1e-4, rtol=0)
+        if name != "critic_loss":  # which runs after the policy has moved
+            taken = logits.log_softmax(-1).gather(1, minibatch["actions"][:, None])[:, 0]
+            torch.testing.assert_close(minibatch["logprobs"], taken, atol=1e-5, rtol=0)
+
+
+def test_test_envs_leave_training_as_it_was(tmp_path):
+    """Fruitbot pays early, so the test envs' rewards would show in the reward scale."""
+    flags = "--no-bf16 --env-id fruitbot --num-steps 48 --total-timesteps 96 --num-minibatches 1 --num-test-envs"
+    alone, beside = (train(ppo, tmp_path / str(n), f"{flags} {n}")[0] for n in (0, 3))
+    for name in ("value_loss", "grad_norm", "train_episodes"):
+        assert float(beside[name]) == pytest.approx(float(alone[name]), rel=1e-3)
+
+
+@pytest.mark.parametrize(("flags", "shares"), [("--anneal-lr", [1, 2 / 3, 1 / 3]), ("", [1, 1, 1])])
+def test_the_rate_that_each_optimizer_holds(script, tmp_path, flags, shares):
+    rates = {}
+    hook = register_optimizer_step_pre_hook(lambda o, *_: rates.setdefault(o, []).append(o.param_groups[0]["lr"]))
+    with hook:
+        train(script, tmp_path, f"{flags} --learning-rate 0.003 --total-timesteps 48 --num-minibatches 1")
+    assert list(rates.values()) == [pytest.approx([0.003 * share for share in shares])] * (1 if script is ppo else 2)
+
+
+def test_every_epoch_is_shuffled_afresh_and_rows_stay_together():
+    args, steps = make_args(ppo, "--num-steps 500 --total-timesteps 1000"), torch.arange(1000).view(500, 2)
+    torch.manual_seed(0)
+    epochs = [list(ppo.minibatches({"frames": steps, "returns": -steps}, args)) for _ in range(2)]
+    first, second = (torch.cat([part["frames"] for part in epoch]) for epoch in epochs)
+    assert all(part["returns"].equal(-part["frames"]) for part in epochs[0])
+    for a, b in ((first, steps.flatten()), (first, second), (first[1:], first[:-1])):
+        assert abs(stats.spearmanr(a, b).statistic) < 0.12
+
+
+def test_iterations_draw_new_random_numbers(tmp_path, monkeypatch):
+    orders = []
+    monkeypatch.setattr(
+        torch, "randperm", lambda *a, draw=torch.randperm, **k: orders.append(draw(*a, **k)) or orders[-1]
+    )
+    train(ppo, tmp_path, "--update-epochs 2")
+    assert len({tuple(order.tolist()) for order in orders}) == 4
+
+
+@pytest.mark.parametrize("encoder", ["impala", "impoola"])
+def test_the_encoder_is_impalas(encoder):
+    network, frames = (
+        ppo.Encoder(make_args(ppo, f"--encoder {encoder} --encoder-init pytorch")),
+        make_minibatch(3)["frames"],
+    )
+    weights = iter(network.parameters())
+
+    def conv(x):
+        return F.conv2d(x, next(weights), next(weights), padding=1)
+
+    x = frames.permute(0, 3, 1, 2) / 255
+    for _ in range(3):
+        x = F.max_pool2d(conv(x), 3, stride=2, padding=1)
+        for _ in range(2):
+            x = x + conv(F.relu(conv(F.relu(x))))
+    x = F.relu(x).mean((2, 3)) if encoder == "impoola" else F.relu(x).flatten(1)
+    torch.testing.assert_close(network(frames), F.relu(F.linear(x, *weights)))
+
+
+def test_encoders_start_as_their_authors_do(script):
+    torch.manual_seed(0)
+    encoders = [part for part in script.Network(script.Args()).children() if isinstance(part, script.Encoder)]
+    layers = [part for encoder in encoders for part in encoder.modules() if hasattr(part, "bias")]
+    assert len(layers) == 16 * len(encoders) and not any(layer.bias.any() for layer in layers)
+    for weight in (layer.weight.detach() for layer in layers):
+        if script is daac and weight.dim() == 2:
+            torch.testing.assert_close(weight @ weight.T, 2 * torch.eye(256), atol=1e-4, rtol=0)
+        else:
+            bound = math.sqrt(6 / ((weight.shape[0] + weight.shape[1]) * weight[0, 0].numel()))
+            assert stats.kstest(weight.flatten()[:5000], stats.uniform(-bound, 2 * bound).cdf).pvalue > 1e-4
+
+
+def test_a_turn_of_algorithm_2_moves_both_encoders_and_only_its_own_heads(tmp_path, monkeypatch):
+    moved = []
+
+    def take_turn(agent, opponent, *rest, original=dual.take_turn):
+        parts = {f"{name}{a.number}": part for a in (agent, opponent) for name, part in a.network.named_children()}
+        before, losses = {name: flat(part) for name, part in parts.items()}, original(agent, opponent, *rest)
+        moved.append({name for name, part in parts.items() if not flat(part).equal(before[name])})
+        return losses
+
+    monkeypatch.setattr(dual, "take_turn", take_turn)
+    train(dual, tmp_path, "--total-timesteps 16")
+    assert moved == [{"encoder1", "encoder2", f"actor{n}", f"critic{n}"} for n in (1, 2)]
