@@ -137,7 +137,7 @@ class Args:
     reuse_memory: bool = True
     """on CPU, stop glibc from handing the activations' memory back after every minibatch"""
     env_threads: int | None = None
-    """Procgen's threads (default: as many as torch has, up to 16)"""
+    """Procgen's threads (default: as many as torch has, up to 16; on a small CPU, none of its own)"""
     env_groups: int = 1
     """split the envs into groups, so that one steps while the GPU serves another"""
 
@@ -171,7 +171,7 @@ class Envs:
         self.moments = np.array([1e-4, 0.0, 1.0])  # count, mean and variance of the discounted returns so far
 
         bounds = [self.num * i // args.env_groups for i in range(args.env_groups + 1)]
-        threads = args.env_threads or min(torch.get_num_threads(), 16)
+        threads = args.env_threads or spare_threads()
         self.groups = [
             (slice(start, stop), make_env(args, stop - start, num_threads=threads))
             for start, stop in zip(bounds, bounds[1:])
@@ -627,7 +627,7 @@ class Conv(nn.Conv2d):
         if not x.is_mkldnn:
             return super().forward(x)
         weight, bias = self.weight.to(x.dtype), None if self.bias is None else self.bias.to(x.dtype)
-        return torch.mkldnn_convolution(x, weight, bias, self.padding, self.stride, self.dilation, self.groups)
+        return torch.mkldnn_convolution(x, weight, bias, self.padding, self.stride, self.dilation, self.groups)  # type: ignore
 
 
 @torch.library.custom_op(re.sub(r"\W", "_", f"pool_{__name__}") + "::gradient", mutates_args=())
@@ -664,6 +664,11 @@ class MaxPool(nn.MaxPool2d):
 def compiled(function: Callable, args: Args, graph: bool = False) -> Callable:
     mode = "reduce-overhead" if graph else None
     return torch.compile(function, fullgraph=True, dynamic=False, mode=mode) if args.compile else function
+
+
+def spare_threads() -> int:
+    """For Procgen. On a few cores its threads would only fight torch's, which spin between operations."""
+    return min(torch.get_num_threads(), 16) if torch.cuda.is_initialized() or torch.get_num_threads() > 4 else 0
 
 
 def compile_problem(cuda: bool) -> str | None:
@@ -1416,8 +1421,8 @@ def parse_args(argv: list[str] | None = None) -> Args:
     finder.add_argument("--resume")
     default: Any = tyro.MISSING_NONPROP
     if (folder := finder.parse_known_args(argv)[0].resume) is not None:
-        saved = saved_args(read_run(local_folder("resume", folder)))
-        default = replace(saved, run_dir=None, **{name: None for name in AUTOMATIC if getattr(saved, name)})
+        default = replace(saved_args(read_run(local_folder("resume", folder))), run_dir=None)
+        vars(default).update({name: None for name in AUTOMATIC if getattr(default, name)})  # the machine may differ
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(flag_reader)
     return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)

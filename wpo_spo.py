@@ -1353,12 +1353,12 @@ class Run:
     def log(self, episodes: dict[str, Any], update: dict[str, float]) -> None:
         update = self.checked_numbers(update, "the update")
         self.row, self.beta = {"global_step": self.iteration * self.batch_size, **episodes, **update}, update["beta"]
-        self.rows = [self.row]
+        self.rows.append(self.row)
         if episodes["train_episodes"]:
-            self.returns = {"return": f"{episodes['train_return']:.2f}", "beta": f"{self.beta:.2g}"}
+            self.returns.update({"return": f"{episodes['train_return']:.2f}", "beta": f"{self.beta:.2g}"})
 
     def write_row(self, row: dict[str, Any]) -> None:
-        self.rows = [row]
+        self.rows.append(row)
         self.write_rows({})
 
     def set_up(self) -> None:
@@ -1596,8 +1596,8 @@ def parse_args(argv: list[str] | None = None) -> Args:
     finder.add_argument("--resume")
     default: Any = tyro.MISSING_NONPROP
     if (folder := finder.parse_known_args(argv)[0].resume) is not None:
-        saved = saved_args(read_run(local_folder("resume", folder)))
-        default = replace(saved, run_dir=None, **{name: None for name in AUTOMATIC if getattr(saved, name)})
+        default = replace(saved_args(read_run(local_folder("resume", folder))), run_dir=None)
+        vars(default).update({name: None for name in AUTOMATIC if getattr(default, name)})  # the machine may differ
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(flag_reader)
     return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)

@@ -48,7 +48,7 @@ def test_a_run_like_theirs_passes_and_is_drawn_over_their_band(tmp_path, capsys)
     [
         (dict(train_return=-np.arange(32) / 20), "return at 393,216 steps", True),
         (dict(entropy=0.3), "entropy at 65,536 steps", True),
-        (dict(explained_variance=-np.arange(9) / 10, iterations=9), "explained variance at 65,536", True),
+        (dict(explained_variance=-np.arange(9) / 10, iterations=9), "explained variance at 131,072", True),
         (dict(train_return=np.r_[[0] * 4, [np.nan] * 28], train_episodes=0), "return at 131,072 steps is nan", True),
         (dict(iterations=31), "unfinished", False),
     ],

@@ -35,7 +35,7 @@ def published_curves(comparison: Comparison, game: str, split: str) -> pd.DataFr
 
 
 def draw_published(ax: Axes, runs: pd.DataFrame) -> None:
-    look = PUBLISHED_BAND | ({"linewidth": 4} if len(runs) == 1 else {})  # one bin has no width
+    look: dict[str, Any] = PUBLISHED_BAND | ({"linewidth": 4} if len(runs) == 1 else {})  # one bin has no width
     ax.fill_between(runs.index, runs.min(axis=1), runs.max(axis=1), label=openai.LABEL, zorder=0, **look)
 
 

@@ -37,7 +37,7 @@ def latex(text: str) -> str:
     """For pdfLaTeX with no package. A character that its fonts lack is written as its code point."""
 
     def spell(character: str) -> str:
-        base, *marks = unicodedata.normalize("NFD", character)
+        base, *marks = list(unicodedata.normalize("NFD", character))
         if character in LATEX or character.isascii() and character.isprintable():
             return LATEX.get(character, character)
         if len(marks) == 1 and marks[0] in ACCENTS and base.isascii():
