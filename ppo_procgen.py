@@ -264,8 +264,7 @@ class Encoder(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         x = frames.permute(0, 3, 1, 2).contiguous(memory_format=self.layout) / 255
-        if self.blocked and x.is_cpu and not torch.compiler.is_compiling():
-            x = x.to_mkldnn(torch.bfloat16 if self.bf16 else None)
+        x = to_blocked_layout(x, self) if self.blocked else x
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16):
             for layer in self.layers:
                 x = layer(x.to_dense() if x.is_mkldnn and isinstance(layer, nn.Flatten) else x)
@@ -433,9 +432,8 @@ def minibatches(batch: Tensors, args: Args) -> Iterator[Tensors]:
 def optimizer_step(optimizer: torch.optim.Optimizer, iteration: int, args: Args) -> Tensor:
     """Clip, apply and clear the gradients of the optimizer's parameters. Returns their norm before clipping."""
     for group in optimizer.param_groups:  # a group with a rate of its own keeps it, annealed in proportion
-        group["lr"] = learning_rate(iteration, args) * (
-            group.setdefault("initial_lr", group["lr"]) / args.learning_rate
-        )
+        share = group.setdefault("initial_lr", group["lr"]) / args.learning_rate
+        group["lr"] = share * learning_rate(iteration, args)
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     norm = nn.utils.clip_grad_norm_(parameters, args.max_grad_norm)
     optimizer.step()
@@ -685,6 +683,14 @@ def compile_problem(cuda: bool) -> str | None:
     if not cuda and " " in torch.__file__:  # pytorch/pytorch#191010
         return "fails on a CPU when PyTorch's path has a space"
     return None
+
+
+def to_blocked_layout(x: Tensor, encoder: Encoder) -> Tensor:
+    """oneDNN's layout is opaque, so it is not for torch.compile, nor for an encoder that a hook looks into."""
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return x
+    hooked = any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in encoder.modules())
+    return x if hooked else x.to_mkldnn(torch.bfloat16 if encoder.bf16 else None)
 
 
 def takes_blocked_layout(args: Args) -> bool:
@@ -1412,11 +1418,8 @@ def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
+    """With --resume, the run's saved settings take the place of the defaults."""
     argv = sys.argv[1:] if argv is None else argv
-    switches = [flag(name) for name, kind in get_type_hints(Args).items() if kind is bool or name in AUTOMATIC]
-    for name, value in re.findall(r"(--[\w-]+)[ =](true|false|0|1)\b", " ".join(argv), re.IGNORECASE):
-        if (name := name.replace("_", "-")) in switches:
-            raise RunError(f"{name} takes no value such as {value}. Write {name}, or --no-{name[2:]} to turn it off.")
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--resume")
     default: Any = tyro.MISSING_NONPROP
@@ -1425,7 +1428,14 @@ def parse_args(argv: list[str] | None = None) -> Args:
         vars(default).update({name: None for name in AUTOMATIC if getattr(default, name)})  # the machine may differ
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(flag_reader)
-    return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)
+    try:
+        return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)
+    except SystemExit:
+        switches = [flag(name) for name, kind in get_type_hints(Args).items() if kind is bool or name in AUTOMATIC]
+        for name in re.findall(r"(--[\w-]+)[ =](?i:true|false|0|1)\b", " ".join(argv).replace("_", "-")):
+            if name in switches:
+                raise RunError(f"{name} takes no value. Write {name}, or --no-{name[2:]} to turn it off.") from None
+        raise
 
 
 def interrupt(number: int, frame: Any) -> None:

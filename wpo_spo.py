@@ -1587,11 +1587,8 @@ def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
+    """With --resume, the run's saved settings take the place of the defaults."""
     argv = sys.argv[1:] if argv is None else argv
-    switches = [flag(name) for name, kind in get_type_hints(Args).items() if kind is bool or name in AUTOMATIC]
-    for name, value in re.findall(r"(--[\w-]+)[ =](true|false|0|1)\b", " ".join(argv), re.IGNORECASE):
-        if (name := name.replace("_", "-")) in switches:
-            raise RunError(f"{name} takes no value such as {value}. Write {name}, or --no-{name[2:]} to turn it off.")
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--resume")
     default: Any = tyro.MISSING_NONPROP
@@ -1600,7 +1597,14 @@ def parse_args(argv: list[str] | None = None) -> Args:
         vars(default).update({name: None for name in AUTOMATIC if getattr(default, name)})  # the machine may differ
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(flag_reader)
-    return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)
+    try:
+        return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)
+    except SystemExit:
+        switches = [flag(name) for name, kind in get_type_hints(Args).items() if kind is bool or name in AUTOMATIC]
+        for name in re.findall(r"(--[\w-]+)[ =](?i:true|false|0|1)\b", " ".join(argv).replace("_", "-")):
+            if name in switches:
+                raise RunError(f"{name} takes no value. Write {name}, or --no-{name[2:]} to turn it off.") from None
+        raise
 
 
 def interrupt(number: int, frame: Any) -> None:

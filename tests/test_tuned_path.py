@@ -53,6 +53,15 @@ def test_the_printed_loss_compiles_and_matches_eager_fp32():
     assert_matches_eager(dual, "--compile", 5e-3)
 
 
+def test_a_hook_sees_ordinary_tensors_under_the_blocked_layout(monkeypatch):
+    encoder, frames, seen = ppo.Encoder(make_args(ppo, "--blocked-layout")), make_minibatch(2)["frames"], []
+    monkeypatch.setattr(ppo.MaxPool, "forward", lambda _, x: seen.append(x.is_mkldnn) or torch.max_pool2d(x, 3, 2, 1))
+    blocked = encoder(frames)
+    encoder.layers[2].conv0.register_forward_hook(lambda *_: None)
+    torch.testing.assert_close(encoder(frames), blocked)
+    assert seen == [True] * 3 + [False] * 3
+
+
 def test_compiling_keeps_pytorchs_kernel_for_the_max_pools_gradient():
     """On the graphs that Inductor would get, where the stock layer shows that this test can tell."""
 

@@ -15,7 +15,7 @@ from benchmark.studies.plan import TASKS, Variant
 
 BINS = 20
 TITLES = {
-    "returns": "Returns with default settings",
+    "returns": "Returns with default hyperparameters",
     "hopper": "Hopper",
     "baselines": "Beside Stable-Baselines3 (slide 28)",
     "grid": "The grid world (slides 17 and 18)",
