@@ -92,6 +92,7 @@ def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_wandb_is_told_whether_a_run_failed(script, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", wandb := mock.Mock())
+    wandb.init().finish.return_value = None
     train(script, tmp_path / "a", "--track")
     with pytest.raises(script.RunError, match="diverged"):
         train(script, tmp_path / "b", "--track --learning-rate 1e29")

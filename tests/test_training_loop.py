@@ -136,3 +136,10 @@ def test_a_turn_of_algorithm_2_moves_both_encoders_and_only_its_own_heads(tmp_pa
     monkeypatch.setattr(dual, "take_turn", take_turn)
     train(dual, tmp_path, "--total-timesteps 16")
     assert moved == [{"encoder1", "encoder2", f"actor{n}", f"critic{n}"} for n in (1, 2)]
+
+
+def test_explained_variance_is_of_the_returns_by_the_rollouts_values(tmp_path, monkeypatch):
+    calls = spy_on_losses(ppo, monkeypatch)
+    [row] = train(ppo, tmp_path, "--total-timesteps 16 --num-minibatches 1")
+    returns, values = (calls[0][-1][name].numpy() for name in ("returns", "values"))
+    assert float(row["explained_variance"]) == pytest.approx(1 - (returns - values).var() / returns.var(), rel=1e-3)

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import torch
+import torch._inductor.lowering  # its decompositions need it
 from helpers import daac, dual, flat, make_args, make_minibatch, make_network, ppo, read_rows, train
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
