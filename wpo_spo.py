@@ -1414,8 +1414,8 @@ class Run:
             return
         state = read_checkpoint(self.dir / "checkpoint.pt")
         config, script = state["config"], self.dir / "script.py"
-        if not state["iteration"]:  # it has trained nothing, so it starts again with these settings
-            return
+        if not (state["iteration"] or any(log.stat().st_size for log in self.dir.glob("metrics.csv"))):
+            return  # it has trained nothing, so it starts again with these settings
         if config["algorithm"] != ALGORITHM:
             raise RunError(f"--run-dir {self.dir} holds a run of {config['algorithm']}, not of {ALGORITHM}")
         if changes := changed_settings(config, self.args):

@@ -19,13 +19,13 @@ PPO, DUAL, DAAC = "ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py"
 EAGER = "--no-bf16 --no-compile --no-channels-last --no-uint8-frames --no-pin-memory --no-fused-adam --no-reuse-memory"
 MINIBATCH = 2048
 HEADER = ["", "steps/s: median (range)", "× CleanRL", "time per agent step, × PPO", "% env / policy step / update"]
-Part = Literal["sizes", "peer", "small", "methods", "switches", "scaling"]
+Part = Literal["sizes", "peer", "methods", "switches", "scaling"]
 
 
 @dataclass
 class Args:
-    parts: tuple[Part, ...] = ("peer", "small", "methods", "scaling")
-    """sizes: PPO and CleanRL alone; peer: those and the eager path; small: those two at 16 envs x 64 steps;
+    parts: tuple[Part, ...] = ("peer", "methods", "scaling")
+    """sizes: PPO and CleanRL, at the size below and at 16 envs x 64 steps; peer: those, and the eager path;
     methods: dual-agent, DAAC, test envs; switches: one at a time; scaling: 10 x"""
     num_steps: int | None = None
     """steps in a rollout of 64 envs (default: 256 on a GPU, 32 on CPU); a minibatch has 2048 steps if that fits"""
@@ -90,25 +90,20 @@ def main(args: Args, scratch: Path) -> None:
     print(f"{device}, torch {torch.__version__}, easy starpilot, {sizes}", flush=True)
 
     rows, peer_dir = [], (args.peer_dir or scratch / "peer").expanduser().resolve()
-    if {"sizes", "peer", "small"} & set(args.parts):
+    if with_peer := bool({"sizes", "peer"} & set(args.parts)):
         install_peer(peer_dir)
-    if set(args.parts) - {"small", "scaling"}:
-        peer = time_peer(peer_dir, sizes) if {"sizes", "peer"} & set(args.parts) else None
-        ppo = time_ours(PPO, [], sizes, cache)
-        rows += [speed_row("CleanRL 1.2.0", peer, ppo, peer)] if peer else []
-        rows += [speed_row("PPO", ppo, ppo, peer)]
-        for label, script, flags in variants(args.parts, cuda):
-            print(f"Timing: {label}", file=sys.stderr, flush=True)
-            timing = time_ours(script, flags.split(), sizes, cache)
-            rows.append(speed_row(label, timing, ppo, peer, agents=2 if script == DUAL else 1))
-    if "small" in args.parts:
+    peer, ppo = time_peer(peer_dir, sizes) if with_peer else None, time_ours(PPO, [], sizes, cache)
+    rows += [speed_row("CleanRL 1.2.0", peer, ppo, peer)] if peer else []
+    rows += [speed_row("PPO", ppo, ppo, peer)]
+    for label, script, flags in variants(args.parts, cuda):
+        print(f"Timing: {label}", file=sys.stderr, flush=True)
+        timing = time_ours(script, flags.split(), sizes, cache)
+        rows.append(speed_row(label, timing, ppo, peer, agents=2 if script == DUAL else 1))
+    if with_peer:
         small = Sizes(16, 64, 8, 1 + (args.iterations or 5))
         peer, ppo = time_peer(peer_dir, small), time_ours(PPO, [], small, cache)
         rows += [speed_row(f"{label}, 16 × 64", x, ppo, peer) for label, x in (("CleanRL 1.2.0", peer), ("PPO", ppo))]
-    if rows:
-        print(
-            markdown_table([[*HEADER, "start-up, s", f"{'GPU memory' if cuda else 'memory'}, GB"], *rows]), flush=True
-        )
+    print(markdown_table([[*HEADER, "start-up, s", f"{'GPU memory' if cuda else 'memory'}, GB"], *rows]), flush=True)
     if cuda:
         print(f"\nPPO's second start, with compiled code cached: {time_ours(PPO, [], sizes, cache).start_up:.0f} s")
     if "scaling" in args.parts:

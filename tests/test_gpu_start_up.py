@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 
 import pandas as pd
@@ -61,12 +62,12 @@ def test_a_gpu_that_works_and_no_gpu_are_no_problem(gpu, monkeypatch):
 def test_a_gpu_preset_stops_at_such_a_gpu_unless_given_no_cuda(monkeypatch, tmp_path):
     mock_gpu(monkeypatch, usable=False)
     monkeypatch.setattr(reproduce, "describe_costs", lambda *_, **__: "")
-    monkeypatch.setattr(runner, "run_locally", lambda jobs, *_: pytest.exit(str(runner.local_workers(jobs, 1))))
+    monkeypatch.setattr(runner, "run_locally", lambda jobs, *_: sys.exit(str(runner.local_workers(jobs, 1))))
     argv = ["--out", str(tmp_path), "--games", "bigfish", "--seeds", "1", "--methods", "ppo"]
     with pytest.raises(SystemExit, match="cannot be used: .*driver.*pass --no-cuda"):
         reproduce.main(argv)
     for more in (["--no-cuda"], ["--", "--no-cuda"]):
-        with pytest.raises(pytest.exit.Exception, match=r"^\[\{'OMP_NUM_THREADS': '1'\}\]$"):
+        with pytest.raises(SystemExit, match=r"^\[\{'OMP_NUM_THREADS': '1'\}\]$"):
             reproduce.main(argv + more)
 
 

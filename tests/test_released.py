@@ -23,7 +23,6 @@ from benchmark.sweeps.scripts import load_script
 
 NAMES = json.loads((ROOT / "tests/released/names.json").read_text())
 PROCGEN = ("ppo", "dualadv", "daac")
-GROWN = {"parts"}  # defaults that list work to do, and now list more
 
 
 def breaks(module, path, released):
@@ -42,12 +41,7 @@ def breaks(module, path, released):
         return "has a new required argument"
     if dataclasses.is_dataclass(now):
         for parameter, (name, source) in zip(parameters, released.items()):
-            if (
-                source
-                and "field(" not in source
-                and name not in GROWN
-                and eval(source, vars(module)) != parameter.default
-            ):
+            if source and "field(" not in source and eval(source, vars(module)) != parameter.default:
                 return f"has another default for {name}"
     return None
 

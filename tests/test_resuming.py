@@ -42,6 +42,7 @@ def test_a_killed_run_resumes_to_exactly_the_undisturbed_log(script, stop, flags
     status, output = forked(script, command_line(script, folder, flags), kill)
     assert saved_step(folder) == saved and "Traceback" not in output
     assert status == -stop if stop == signal.SIGKILL else status == 128 + stop and f"--resume '{folder}'" in output
+    assert_refused(script, folder, f"{flags} --gamma 0.5", "other settings")  # even at step 0, it has a log to lose
     rows = train(script, folder, flags)
     assert rows == train(script, tmp_path / "undisturbed", flags)
     assert any(row["train_return"] for row in rows)

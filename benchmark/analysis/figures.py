@@ -66,7 +66,8 @@ def finish(figure: Figure, comparison: Comparison, title: str, path: Path) -> No
 
 
 def add_legend(figure: Figure, keys: dict[str, Any]) -> None:
-    columns = max(1, int(figure.get_figwidth() / (0.7 + 0.075 * max(map(len, keys)))))
+    widths = np.cumsum([0.7 + 0.075 * len(label) for label in sorted(keys, key=len, reverse=True)])  # inches
+    columns = max(1, int((widths <= figure.get_figwidth()).sum()))
     figure.legend(list(keys.values()), list(keys), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
 
 

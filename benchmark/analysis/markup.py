@@ -66,7 +66,12 @@ def latex_table(caption: str, rows: Rows, label: str = "results", bold: Collecti
         return rf"\textbf{{\boldmath {latex(text)}}}" if place in bold else latex(text)
 
     lines = [" & ".join(cell((i, j), text) for j, text in enumerate(row)) + r" \\" for i, row in enumerate(rows)]
-    start = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{latex(caption)}}}", rf"\label{{tab:{label}}}"]
+    start = [
+        r"\begin{table}[htbp]",
+        r"\centering",
+        rf"\caption{{{latex(caption)}}}",
+        rf"\label{{tab:{label}}}\smallskip",
+    ]
     fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     body = [rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", lines[0], r"\midrule", *lines[1:]]
     return "\n".join([*start, fit, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}"])
