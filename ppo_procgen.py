@@ -2,6 +2,7 @@
 # requires-python = ">=3.10,<3.13"
 # dependencies = [
 #     "filelock>=3.13",
+#     "gymnasium>=1.3",
 #     "imageio>=2.34",
 #     "numpy>=1.26,<2",
 #     "procgen==0.10.7; python_version < '3.11'",
@@ -70,7 +71,7 @@ class Args:
     """seconds between checkpoints; 0 writes one every iteration"""
 
     env_id: str = "starpilot"
-    """the Procgen game"""
+    """a Procgen game, or a Gymnasium env with images and discrete actions, written module:Name-v0"""
     distribution_mode: str = "hard"
     """easy or hard; some games also have extreme or memory"""
     num_levels: int = 500
@@ -156,9 +157,6 @@ class Args:
 
 
 # ---------------------------------------------------------------------------------------------------- environments
-
-FRAME_SHAPE = (64, 64, 3)
-NUM_ACTIONS = 15
 
 
 class Envs:
@@ -246,17 +244,19 @@ class ResidualBlock(nn.Module):
 
 
 class Encoder(nn.Module):
-    """IMPALA's network (Espeholt et al., 2018): (batch, 64, 64, 3) frames in 0..255 to (batch, 256) fp32 features."""
+    """IMPALA's network (Espeholt et al., 2018): (batch, h, w, colours) frames in 0..255 to (batch, 256) features."""
 
     def __init__(self, args: Args) -> None:
         super().__init__()
         self.bf16, self.blocked, self.norm_features = bool(args.bf16), bool(args.blocked_layout), args.norm_features
         self.layout = torch.channels_last if args.channels_last and not self.blocked else torch.contiguous_format
-        channels = [3] + [args.encoder_width * c for c in (16, 32, 32)]
+        height, width, colours = frame_shape(args)
+        channels = [colours] + [args.encoder_width * c for c in (16, 32, 32)]
         layers: list[nn.Module] = []
         for c_in, c in zip(channels, channels[1:]):
             layers += [Conv(c_in, c, 3, padding=1), MaxPool(3, 2, 1), ResidualBlock(c), ResidualBlock(c)]
-        pool, cells = (nn.AdaptiveAvgPool2d(1), 1) if args.encoder == "impoola" else (nn.Identity(), 8 * 8)
+        cells = math.ceil(height / 8) * math.ceil(width / 8)
+        pool, cells = (nn.AdaptiveAvgPool2d(1), 1) if args.encoder == "impoola" else (nn.Identity(), cells)
         layers += [nn.ReLU(), pool, nn.Flatten(), nn.Linear(cells * channels[-1], 256), nn.ReLU()]
         self.layers = nn.Sequential(*layers).to(memory_format=self.layout)  # type: ignore[call-overload]
         if args.encoder_init == "glorot":
@@ -282,7 +282,7 @@ class Network(nn.Module):
     def __init__(self, args: Args) -> None:
         super().__init__()
         self.encoder = Encoder(args)
-        self.actor = linear_head(256, NUM_ACTIONS, gain=0.01)
+        self.actor = linear_head(256, num_actions(args), gain=0.01)
         self.critic = linear_head(256, 1, gain=1.0)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -341,7 +341,7 @@ def gae(rewards: np.ndarray, values: np.ndarray, dones: np.ndarray, gamma: float
 def collect_rollout(agent: Agent, step: Callable, args: Args) -> tuple[Tensors, dict[str, Any]]:
     """Play all envs with `step`, which is policy_step. Returns (steps, training envs, ...) tensors and episodes."""
     envs, device, shape = agent.envs, agent.device, (args.num_steps + 1, agent.envs.num)
-    frames = torch.empty(shape + FRAME_SHAPE, dtype=torch.uint8 if args.uint8_frames else torch.float32, device=device)
+    frames = torch.empty(shape + frame_shape(args), dtype=torch.uint8 if args.uint8_frames else None, device=device)
     actions = torch.empty(shape, dtype=torch.int64, device=device)
     logprobs, values = torch.empty(shape, device=device), torch.empty(shape, device=device)
     rewards, dones = np.empty(shape, np.float32), np.empty(shape, bool)
@@ -502,17 +502,20 @@ import threading
 import time
 import uuid
 import zipfile
+import zlib
 from collections.abc import Collection, Set
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import get_args, get_origin, get_type_hints
 
 import filelock
+import gymnasium as gym
 import imageio.v3 as imageio
 import psutil
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+FRAME_SHAPE, NUM_ACTIONS = (64, 64, 3), 15  # Procgen's
 FORMAT_VERSION = 2
 FORMAT_1_SETTINGS = {"encoder_init": "pytorch", "reward_gamma": 1.0}  # what runs had before these flags existed
 COLLAPSED_ENTROPY = 0.1  # nats; a uniform policy has 2.7
@@ -594,7 +597,9 @@ def num_iterations(args: Args) -> int:
     return args.total_timesteps // (args.num_envs * args.num_steps)
 
 
-def make_env(args: Args, num: int, **options: Any) -> ProcgenGym3Env:
+def make_env(args: Args, num: int, **options: Any) -> "ProcgenGym3Env | GymnasiumEnvs":
+    if is_gymnasium(args.env_id):
+        return GymnasiumEnvs(args.env_id, num, **options)
     try:
         return ProcgenGym3Env(num, args.env_id, distribution_mode=args.distribution_mode, **options)
     except OSError as error:
@@ -615,6 +620,147 @@ def average(history: list[Tensors]) -> dict[str, float]:
     return dict(zip(names, means.tolist()))
 
 
+# --------------------------------------------------------------------------------------------------- Gymnasium envs
+
+
+def is_gymnasium(env_id: str) -> bool:
+    return bool(re.search(r"(?i):|-v\d+\s*$", env_id))
+
+
+def make_gymnasium_env(env_id: str, **options: Any) -> gym.Env:
+    try:
+        return gym.make(registered_id(env_id), **options)
+    except (gym.error.Error, ImportError) as error:
+        raise RunError(f"--env-id {env_id}: {explain_env_error(env_id, error)}") from error
+
+
+def registered_id(env_id: str) -> str:
+    """The id in Gymnasium's spelling. The module of module:Name-v0 is imported, from the current folder too."""
+    if not (parts := re.fullmatch(r"((\w[\w.]*):)?([^:]+)", env_id.strip())):
+        raise RunError(f"--env-id {env_id!r} is neither Name-v0 nor module:Name-v0")
+    if parts[2]:
+        sys.path += {os.getcwd()} - set(sys.path)
+        try:
+            importlib.import_module(parts[2])
+        except ImportError as error:
+            raise RunError(f"--env-id {env_id}: {explain_env_error(env_id, error)}") from error
+    return (parts[1] or "") + {name.lower(): name for name in gym.registry}.get(parts[3].lower(), parts[3])
+
+
+def explain_env_error(env_id: str, error: Exception) -> str:
+    """Gymnasium's own messages suggest the nearest name or the extra to install."""
+    cause = " ".join(str(error).split()).rstrip(".") + "."
+    if isinstance(error, gym.error.NameNotFound):
+        if ":" in env_id and env_id.partition(":")[2] in getattr(sys.modules.get("gym.envs"), "registry", ()):
+            return "it is registered with the old gym. Port it to Gymnasium, and call gymnasium.register."
+        return f"{cause} For an env of your own, write module:Name-v0."
+    if isinstance(error, ImportError) and ":" in env_id:
+        return f"{cause} Install the module, or put its folder on PYTHONPATH."
+    return cause
+
+
+def check_interface(env_id: str) -> None:
+    """Play one step, to name the ways in which an env written for the old gym differs."""
+    try:
+        with make_gymnasium_env(env_id, disable_env_checker=True, max_episode_steps=-1) as env:
+            if not all(isinstance(space, gym.Space) for space in (env.observation_space, env.action_space)):
+                cause = "its spaces are not those of gymnasium.spaces"
+            elif not (isinstance(first := env.reset(seed=0), tuple) and len(first) == 2 and isinstance(first[1], dict)):
+                cause = "its reset does not return (observation, info)"
+            elif len(env.step(env.action_space.sample())) != 5:
+                cause = "its step does not return (observation, reward, terminated, truncated, info)"
+            else:
+                return
+    except TypeError as error:
+        if not re.search(r"gymnasium\.Env|reset\(\) got an unexpected keyword", str(error)):
+            raise
+        cause = "it is not a gymnasium.Env whose reset takes a seed and options"
+    raise RunError(f"{env_id} seems to be written for the old gym: {cause}. Port it to Gymnasium.")
+
+
+@functools.cache
+def pixel_spaces(env_id: str) -> tuple[tuple[int, ...], int]:
+    """The (height, width, colours) of an env's frames, and its number of actions."""
+    if not is_gymnasium(env_id):
+        return FRAME_SHAPE, NUM_ACTIONS
+    check_interface(env_id)
+    with make_gymnasium_env(env_id) as env:
+        frames, actions = env.observation_space, env.action_space
+    if not isinstance(actions, gym.spaces.Discrete):
+        raise RunError(f"{env_id} has {type(actions).__name__} actions. Wrap it so that they are Discrete.")
+    is_box = isinstance(frames, gym.spaces.Box)
+    shape = (*frames.shape, 1) if frames.shape and len(frames.shape) == 2 else frames.shape or ()
+    if not (is_box and frames.dtype == np.uint8 and shape[2:] in ((1,), (3,)) and min(shape[:2]) >= 8):
+        given = (
+            f"{frames.dtype} observations of shape {frames.shape}"
+            if is_box
+            else f"{type(frames).__name__} observations"
+        )
+        wanted = "uint8 images, 8 x 8 or larger, shaped (height, width, 3), (height, width, 1) or (height, width)"
+        raise RunError(f"{env_id} has {given}. Wrap it to give {wanted}.")
+    return shape, int(actions.n)
+
+
+def frame_shape(args: Args) -> tuple[int, ...]:
+    return pixel_spaces(args.env_id)[0]
+
+
+def num_actions(args: Args) -> int:
+    return pixel_spaces(args.env_id)[1]
+
+
+class GymnasiumEnvs:
+    """Gymnasium envs with Procgen's interface. A level is the seed given to reset, and truncation ends an episode.
+
+    A game's state is its range of levels, the number of its episode and the actions since, which set_state replays.
+    """
+
+    def __init__(
+        self, env_id: str, num: int, rand_seed: int = 0, start_level: int = 0, num_levels: int = 0, num_threads: int = 0
+    ) -> None:
+        self.env_id, self.frames = env_id, np.zeros((num, *pixel_spaces(env_id)[0]), np.uint8)
+        self.rewards, self.first = np.zeros(num, np.float32), np.ones(num, bool)
+        self.envs: list[Any] = [make_gymnasium_env(env_id, disable_env_checker=True) for _ in range(num)]
+        levels = [start_level, num_levels] if num_levels else [0, 2**31 - 1]
+        self.games: list[dict] = [{"levels": levels, "key": [rand_seed, i], "episode": 0} for i in range(num)]
+        for i in range(num):
+            self.start(i)
+
+    def start(self, i: int, skip: int = 0) -> None:
+        game = self.games[i]
+        game["episode"], game["actions"], (lowest, count) = game["episode"] + skip, [], game["levels"]
+        self.show(i, self.envs[i].reset(seed=lowest + derive_seed(*game["key"], game["episode"]) % count)[0])
+
+    def step(self, i: int, action: int) -> None:
+        frame, self.rewards[i], terminated, truncated, _ = self.envs[i].step(action)
+        self.games[i]["actions"].append(action)
+        self.first[i] = terminated or truncated
+        self.start(i, skip=1) if self.first[i] else self.show(i, frame)
+
+    def show(self, i: int, frame: np.ndarray) -> None:
+        self.frames[i] = np.reshape(frame, self.frames.shape[1:])
+
+    def observe(self) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+        return self.rewards.copy(), {"rgb": self.frames.copy()}, self.first.copy()
+
+    def act(self, actions: np.ndarray) -> None:
+        for i, action in enumerate((actions + self.envs[0].action_space.start).tolist()):
+            self.step(i, action)
+
+    def get_state(self) -> list[bytes]:
+        return [json.dumps([game, zlib.crc32(frame.data)]).encode() for game, frame in zip(self.games, self.frames)]
+
+    def set_state(self, states: list[bytes]) -> None:
+        for i, state in enumerate(states):
+            self.games[i] = json.loads(state)[0]
+            actions = self.games[i]["actions"]
+            self.start(i)
+            for action in actions:
+                self.step(i, action)
+        if self.get_state() != states:
+            warn_once(f"{self.env_id} does not repeat itself from its seed, so levels vary and resuming is not exact")
+
+
 # --------------------------------------------------------------------------------------------------- the tuned path
 
 
@@ -623,9 +769,24 @@ class Conv(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_mkldnn:
-            return super().forward(x)
+            return convolve_small(self, x) if x.shape[-2] * x.shape[-1] <= 16 else super().forward(x)
         weight, bias = self.weight.to(x.dtype), None if self.bias is None else self.bias.to(x.dtype)
         return torch.mkldnn_convolution(x, weight, bias, self.padding, self.stride, self.dilation, self.groups)  # type: ignore
+
+
+def convolve_small(conv: Conv, x: Tensor) -> Tensor:
+    """On a CPU, oneDNN spends longer setting up than convolving the maps of very small frames. Procgen has none."""
+    (batch, channels, height, width), form = x.shape, (conv.stride, conv.padding, conv.dilation, conv.padding_mode)
+    usual = conv.weight.shape[1:] == (channels, 3, 3) and form == ((1, 1), (1, 1), (1, 1), "zeros")
+    if usual and conv.bias is not None and x.is_cpu and not torch.is_autocast_enabled("cpu"):
+        if batch <= 16:
+            return torch.ops.aten.thnn_conv2d(x, conv.weight, (3, 3), conv.bias, (1, 1), (1, 1))
+        if (cells := height * width) <= 4:  # the whole convolution as one matrix
+            taps = F.unfold(torch.eye(cells, dtype=x.dtype).view(-1, 1, height, width), 3, padding=1)
+            matrix = torch.einsum("oik,qkp->poqi", conv.weight.flatten(2), taps).reshape(-1, cells * channels)
+            flat = F.linear(x.permute(0, 2, 3, 1).flatten(1), matrix, conv.bias.repeat(cells))
+            return flat.view(batch, height, width, -1).permute(0, 3, 1, 2)
+    return nn.Conv2d.forward(conv, x)
 
 
 @torch.library.custom_op(re.sub(r"\W", "_", f"pool_{__name__}") + "::gradient", mutates_args=())
@@ -696,7 +857,7 @@ def to_blocked_layout(x: Tensor, encoder: Encoder) -> Tensor:
 def takes_blocked_layout(args: Args) -> bool:
     """oneDNN's layout has few operations, and an edit to the encoder may use others."""
     try:
-        Encoder(replace(args, blocked_layout=True))(torch.zeros((2, *FRAME_SHAPE))).sum().backward()
+        Encoder(replace(args, blocked_layout=True))(torch.zeros((2, *frame_shape(args)))).sum().backward()
     except (RuntimeError, NotImplementedError):
         say("--blocked-layout is off: this encoder does not run in oneDNN's layout")
         return False
@@ -706,10 +867,10 @@ def takes_blocked_layout(args: Args) -> bool:
 # ----------------------------------------------------------------------------------------------------------- checks
 
 
-def check_values(args: Args) -> None:
-    """Tidy the spelling of choices, and hold our own flags to their limits."""
+def check_values(args: Args, *unlisted: str) -> None:
+    """Tidy the spelling of choices, other than the `unlisted` ones, and hold our own flags to their limits."""
     for name, value in vars(args).items():
-        if name in CHOICES and isinstance(value, str):
+        if name in CHOICES and name not in unlisted and isinstance(value, str):
             known = {choice.lower().replace("_", "-"): choice for choice in CHOICES[name]}
             if (typed := value.strip().lower().replace("_", "-")) not in known:
                 hint = "".join(f"Did you mean {known[n]}? " for n in difflib.get_close_matches(typed, known, n=1))
@@ -774,10 +935,15 @@ def require_memory(need: int, device: torch.device) -> None:
 def validate(args: Args) -> None:
     """Tidy the spelling of choices and refuse settings that cannot work. Procgen would abort the process on some."""
     args.env_id = re.sub(r"(?i)^\s*(procgen:)?procgen-(\w+)-v0\s*$", r"\2", args.env_id)  # the game's name in gym
-    check_values(args)
+    check_values(args, *["env_id"] * is_gymnasium(args.env_id))
     mode, size = args.distribution_mode, args.num_envs * args.num_steps
     games, batch = GAMES_WITH_MODE.get(mode, ENV_NAMES), f"--num-envs x --num-steps = {size:,} steps"
-    if args.env_id not in games:
+    if is_gymnasium(args.env_id):
+        args.env_id = registered_id(args.env_id)
+        pixel_spaces(args.env_id)
+        if mode != Args.distribution_mode:
+            warn_once(f"--distribution-mode {mode} is ignored, since {args.env_id} is not a Procgen game")
+    elif args.env_id not in games:
         raise RunError(f"{args.env_id} has no --distribution-mode {mode}. These games do: {', '.join(games)}")
     if args.start_level + args.num_levels >= 2**31:
         raise RunError("--start-level + --num-levels must be below 2^31")
@@ -805,8 +971,8 @@ def check_memory(args: Args, device: torch.device) -> None:
     """Refuse a run whose least need (frames, games, activations and weights) is more than there is."""
     rollouts, _ = encoder_passes(args)
     envs, minibatch = args.num_envs + args.num_test_envs, args.num_envs * args.num_steps // args.num_minibatches
-    frames = (args.num_steps + 1) * envs * math.prod(FRAME_SHAPE) * (1 if args.uint8_frames else 4)
-    activations = minibatch * args.encoder_width * (400_000 if args.bf16 else 800_000)
+    frames = (args.num_steps + 1) * envs * math.prod(frame_shape(args)) * (1 if args.uint8_frames else 4)
+    activations = minibatch * args.encoder_width * math.prod(frame_shape(args)[:2]) * (100 if args.bf16 else 200)
     require_memory(rollouts * (frames + envs * 100_000 + activations + args.encoder_width**2 * 1_500_000), device)
 
 
@@ -839,7 +1005,7 @@ def prepare(args: Args) -> torch.device:
 def seconds_per_step(args: Args, device: torch.device) -> float:
     """Roughly, from the encoder alone. On a GPU that leaves out the wait for the envs."""
     size = 2048 if device.type == "cuda" else 32
-    encoder, frames = Encoder(args).to(device), torch.zeros((size, *FRAME_SHAPE), device=device)
+    encoder, frames = Encoder(args).to(device), torch.zeros((size, *frame_shape(args)), device=device)
     for _ in range(3):  # time the last pass: the first ones allocate
         start = time.perf_counter()
         encoder(frames).sum().backward()
@@ -860,7 +1026,7 @@ def announce(args: Args, agent: Agent, run_dir: Path, done: int) -> None:
         hours = steps * seconds / 3600
         span = f"{hours:,.0f} hours" if hours > 2 else f"{math.ceil(hours * 60)} min"
         say(f"On this CPU, expect roughly {1 / seconds:,.0f} steps/s: {span} for {steps:,} steps.")
-        if hours > 2:
+        if hours > 2 and not is_gymnasium(args.env_id):
             small = "--distribution-mode easy --num-levels 1 --num-envs 16 --num-steps 64 --total-timesteps 40e3"
             say(f"For a small run that learns in minutes, use: --env-id starpilot {small}")
 
@@ -870,7 +1036,7 @@ def announce(args: Args, agent: Agent, run_dir: Path, done: int) -> None:
 
 def package_versions() -> dict[str, str]:
     packages = {name: sys.modules[name].__version__.strip() for name in ("torch", "numpy", "procgen")}
-    return packages | {name: importlib.metadata.version(name) for name in ("gym3", "tyro", "tensorboard")}
+    return packages | {name: importlib.metadata.version(name) for name in ("gym3", "gymnasium", "tyro", "tensorboard")}
 
 
 def stored(value: Any) -> Any:
@@ -1087,18 +1253,20 @@ def saved_args(state: dict[str, Any]) -> Args:
 def load_policy(run_dir: str | Path, step: int | None = None, agent: int = 1) -> Callable[..., np.ndarray]:
     """The trained policy of a run folder, at its last step or at one that --keep-every kept. It runs on the CPU.
 
-    policy(frames) samples an action for each of (..., 64, 64, 3) frames, and policy(frames, greedy=True) takes the
-    likeliest. policy.network is the Network.
+    policy(frames) samples an action for each of (..., height, width, colours) frames, and
+    policy(frames, greedy=True) takes the likeliest. Grey frames need no last axis. policy.network is the Network.
     """
     state = read_run(run_dir, step)
-    network = Network(replace(saved_args(state), bf16=False, blocked_layout=False)).eval().requires_grad_(False)
+    args = replace(saved_args(state), bf16=False, blocked_layout=False)
+    network, shape = Network(args).eval().requires_grad_(False), frame_shape(args)
     if not 1 <= agent <= len(state["agents"]):
         raise RunError(f"{run_dir} has {len(state['agents'])} agent(s), so no agent {agent}")
     load_weights(network, state["agents"][agent - 1]["network"], "network", run_dir)
 
     def policy(frames: Any, greedy: bool = False) -> np.ndarray:
         pixels = torch.as_tensor(np.array(frames))
-        logits = network(pixels.reshape(-1, *FRAME_SHAPE))[0].unflatten(0, pixels.shape[:-3] or (1,))
+        pixels = pixels[..., None] if shape[-1] == 1 != pixels.shape[-1] else pixels
+        logits = network(pixels.reshape(-1, *shape))[0].unflatten(0, pixels.shape[:-3] or (1,))
         actions = logits.argmax(-1) if greedy else torch.distributions.Categorical(logits=logits).sample()
         return actions.reshape(pixels.shape[:-3]).numpy()
 
@@ -1185,7 +1353,8 @@ class Run:
                 self.returns[f"{split}{agent.number}"] = f"{episodes[f'{split}_return']:.2f}"
         is_cube = round(self.iteration ** (1 / 3)) ** 3 == self.iteration
         if self.args.capture_video and (is_cube or self.iteration == num_iterations(self.args)):
-            frames = batch["frames"][:, 0].byte().cpu().numpy().repeat(4, axis=1).repeat(4, axis=2)
+            zoom = max(1, 256 // max(batch["frames"].shape[2:4]))
+            frames = batch["frames"][:, 0].byte().expand(-1, -1, -1, 3).cpu().numpy().repeat(zoom, 1).repeat(zoom, 2)
             gif = imageio.imwrite("<bytes>", frames, extension=".gif", is_batch=True, duration=70, loop=0)
             write_atomically(path := self.dir / f"agent{agent.number}-step{step}.gif", gif)
             if self.wandb:

@@ -839,23 +839,69 @@ def num_iterations(args: Args) -> int:
     return args.total_timesteps // (args.num_envs * args.num_steps)
 
 
-def make_env(args: Args) -> gym.Env:
+def make_gymnasium_env(env_id: str, **options: Any) -> gym.Env:
     try:
-        env = gym.make(args.env_id, max_episode_steps=args.max_episode_steps)
-    except (gym.error.Error, ImportError, ValueError) as error:
-        if isinstance(error, ValueError) and re.fullmatch(r"([\w.]+:)?[^:]+", args.env_id):
-            raise  # the id is well formed, so this is the env's own error
-        raise RunError(f"--env-id {args.env_id}: {explain_env_error(args.env_id, error)}") from error
+        return gym.make(registered_id(env_id), **options)
+    except (gym.error.Error, ImportError) as error:
+        raise RunError(f"--env-id {env_id}: {explain_env_error(env_id, error)}") from error
+
+
+def registered_id(env_id: str) -> str:
+    """The id in Gymnasium's spelling. The module of module:Name-v0 is imported, from the current folder too."""
+    if not (parts := re.fullmatch(r"((\w[\w.]*):)?([^:]+)", env_id.strip())):
+        raise RunError(f"--env-id {env_id!r} is neither Name-v0 nor module:Name-v0")
+    if parts[2]:
+        sys.path += {os.getcwd()} - set(sys.path)
+        try:
+            importlib.import_module(parts[2])
+        except ImportError as error:
+            raise RunError(f"--env-id {env_id}: {explain_env_error(env_id, error)}") from error
+    return (parts[1] or "") + {name.lower(): name for name in gym.registry}.get(parts[3].lower(), parts[3])
+
+
+def explain_env_error(env_id: str, error: Exception) -> str:
+    """Gymnasium's own messages suggest the nearest name or the extra to install."""
+    cause = " ".join(str(error).split()).rstrip(".") + "."
+    if isinstance(error, gym.error.NameNotFound):
+        if ":" in env_id and env_id.partition(":")[2] in getattr(sys.modules.get("gym.envs"), "registry", ()):
+            return "it is registered with the old gym. Port it to Gymnasium, and call gymnasium.register."
+        return f"{cause} For an env of your own, write module:Name-v0."
+    if isinstance(error, ImportError) and ":" in env_id:
+        return f"{cause} Install the module, or put its folder on PYTHONPATH."
+    return cause
+
+
+def check_interface(env_id: str) -> None:
+    """Play one step, to name the ways in which an env written for the old gym differs."""
+    try:
+        with make_gymnasium_env(env_id, disable_env_checker=True, max_episode_steps=-1) as env:
+            if not all(isinstance(space, gym.Space) for space in (env.observation_space, env.action_space)):
+                cause = "its spaces are not those of gymnasium.spaces"
+            elif not (isinstance(first := env.reset(seed=0), tuple) and len(first) == 2 and isinstance(first[1], dict)):
+                cause = "its reset does not return (observation, info)"
+            elif len(env.step(env.action_space.sample())) != 5:
+                cause = "its step does not return (observation, reward, terminated, truncated, info)"
+            else:
+                return
+    except TypeError as error:
+        if not re.search(r"gymnasium\.Env|reset\(\) got an unexpected keyword", str(error)):
+            raise
+        cause = "it is not a gymnasium.Env whose reset takes a seed and options"
+    raise RunError(f"{env_id} seems to be written for the old gym: {cause}. Port it to Gymnasium.")
+
+
+def make_env(args: Args, **options: Any) -> gym.Env:
+    env = make_gymnasium_env(args.env_id, max_episode_steps=args.max_episode_steps, **options)
     return env if env.spec and env.spec.max_episode_steps else gym.wrappers.TimeLimit(env, DEFAULT_EPISODE_STEPS)
 
 
 # ----------------------------------------------------------------------------------------------------------- checks
 
 
-def check_values(args: Args) -> None:
-    """Tidy the spelling of choices, and hold our own flags to their limits."""
+def check_values(args: Args, *unlisted: str) -> None:
+    """Tidy the spelling of choices, other than the `unlisted` ones, and hold our own flags to their limits."""
     for name, value in vars(args).items():
-        if name in CHOICES and isinstance(value, str):
+        if name in CHOICES and name not in unlisted and isinstance(value, str):
             known = {choice.lower().replace("_", "-"): choice for choice in CHOICES[name]}
             if (typed := value.strip().lower().replace("_", "-")) not in known:
                 hint = "".join(f"Did you mean {known[n]}? " for n in difflib.get_close_matches(typed, known, n=1))
@@ -920,7 +966,9 @@ def require_memory(need: int, device: torch.device) -> None:
 def validate(args: Args) -> None:
     """Tidy the spelling of choices and refuse settings that cannot work."""
     check_values(args)
-    args.env_id = {name.lower(): name for name in gym.registry}.get(args.env_id.strip().lower(), args.env_id.strip())
+    if re.match(r"(?i)\s*procgen[:-]", args.env_id):
+        raise RunError(f"{args.env_id} gives images. Use ppo_procgen.py, ppo_dualadv_procgen.py or daac_procgen.py.")
+    args.env_id = registered_id(args.env_id)
 
     size = args.num_envs * args.num_steps
     for name in ("total_timesteps", "buffer_size") if args.advantage == "q" else ("total_timesteps",):
@@ -932,16 +980,6 @@ def validate(args: Args) -> None:
         raise RunError(f"--num-particles must be even, as they come in mirrored pairs, not {args.num_particles}")
     if args.cost_matrix and args.algo == "kl":
         raise RunError("--algo kl takes no account of costs. Drop --cost-matrix, or use --algo wpo or spo.")
-
-
-def explain_env_error(env_id: str, error: Exception) -> str:
-    """Gymnasium's own messages suggest the nearest name or the extra to install."""
-    cause = " ".join(str(error).split())
-    if isinstance(error, gym.error.NameNotFound):
-        return f"{cause} For an env of your own, write module:Name-v0."
-    if isinstance(error, ImportError) and ":" in env_id:
-        return f"{cause} Install the module, or put its folder on PYTHONPATH."
-    return cause
 
 
 def check_spaces(env: gym.Env, args: Args) -> None:
@@ -1013,6 +1051,7 @@ def read_cost_matrix(path: str, num_actions: int) -> Tensor:
 def prepare(args: Args) -> torch.device:
     """Check the settings and the env, settle the defaults that depend on its spaces, and choose the device."""
     validate(args)
+    check_interface(args.env_id)
     with make_env(args) as env:
         check_spaces(env, args)
         device = choose_device(args.cuda and policy_kind(env) != "table")

@@ -1,5 +1,6 @@
 """Train what is missing of a sweep, then write its report. Flags after `--` go to every script."""
 
+import itertools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from benchmark.analysis.published import RANGES
 from benchmark.flags import Folder
 from benchmark.sweeps.costs import describe_costs
 from benchmark.sweeps.methods import (
+    Method,
     apply_grid,
     edited_since,
     game_name,
@@ -18,7 +20,7 @@ from benchmark.sweeps.methods import (
     run_folder,
     split_overrides,
 )
-from benchmark.sweeps.presets import PRESETS
+from benchmark.sweeps.presets import PRESETS, Preset
 from benchmark.sweeps.runner import run_jobs
 
 RIVALS = {  # sbatch options that cannot stand beside one of our defaults
@@ -31,7 +33,7 @@ RIVALS = {  # sbatch options that cannot stand beside one of our defaults
 @dataclass
 class Args:
     preset: str = "paper"
-    """paper, easy, verify, quick, cpu, smoke, ablation or frontier"""
+    """paper, easy, verify, quick, cpu, smoke, ablation, frontier, maze or maze-demo"""
     out: Folder | None = None
     """the folder for the runs and the report (default: results/PRESET)"""
     games: tuple[str, ...] = ()
@@ -64,6 +66,14 @@ def sbatch_options(given: tuple[str, ...], needs_gpu: bool) -> dict[str, str]:
     return {name: value for name, value in defaults.items() if not RIVALS[name] & own.keys()} | own
 
 
+def is_left_out(method: Method, game: str, seed: int, preset: Preset, args: Args) -> bool:
+    """--games and --seeds apply to every method. One that is new to such a preset plays its first game."""
+    if not preset.seeds_by_game:
+        return False
+    counts = preset.seeds_by_game.get(method.name, {preset.games[0]: len(preset.seeds)})
+    return not (args.games or game in counts) or not (args.seeds or seed <= counts.get(game, max(counts.values())))
+
+
 def main(argv: list[str]) -> None:
     own, overrides = split_overrides(argv)
     args = tyro.cli(Args, args=own, description=__doc__, prog="reproduce.sh")
@@ -78,8 +88,10 @@ def main(argv: list[str]) -> None:
     methods = apply_grid([parse_method(text) for text in (*(args.methods or preset.methods), *args.add)], args.grid)
     games, seeds = [game_name(game) for game in args.games or preset.games], list(args.seeds or preset.seeds)
     games = list(RANGES) if "all" in games else games
+    cases = list(itertools.product(methods, games, seeds))
+    left_out = {case for case in cases if is_left_out(*case, preset, args)}
 
-    jobs = plan(methods, games, seeds, preset.flags.split(), overrides, out / "runs", preset.tuned_daac)
+    jobs = plan(methods, games, seeds, preset.flags.split(), overrides, out / "runs", preset.tuned_daac, left_out)
     for job in jobs:
         job.needs_gpu = needs_gpu
     if jobs and (args.workers is None or args.workers > 0):
@@ -90,9 +102,8 @@ def main(argv: list[str]) -> None:
         failed = run_jobs(jobs, args.workers, slurm, args.dry_run, verify.has_failed if name == "verify" else None)
     except OSError as error:
         sys.exit(f"error: cannot write to --out {out}: {error}")
-    folders = {
-        (m, game, seed): run_folder(out / "runs", game, m, seed) for m in methods for game in games for seed in seeds
-    }
+    folders = {(m, game, seed): run_folder(out / "runs", game, m, seed) for m, game, seed in cases}
+    folders = {case: folder for case, folder in folders.items() if case not in left_out}
     if name == "verify" and not args.dry_run:
         verify.main(verify.Args(out / "runs", out), set(folders.values()))
     elif not args.dry_run:

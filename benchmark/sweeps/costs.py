@@ -35,7 +35,7 @@ def disk_bytes(module: ModuleType, args: Any, weights: int) -> float:
     agents = 2 if module.ALGORITHM == "ppo_dualadv" else 1
     moments = 4 if getattr(args, "update_order", "") == "alternate" else 2  # each encoder is then in two Adams
     kept = args.total_timesteps // args.keep_every if getattr(args, "keep_every", 0) else 0
-    envs = BYTES_PER_GAME * (args.num_envs + args.num_test_envs)
+    envs = BYTES_PER_GAME * (args.env_id in module.ENV_NAMES) * (args.num_envs + args.num_test_envs)
     return agents * (4 * weights * (1 + moments + kept) + envs + BYTES_PER_ROW * module.num_iterations(args))
 
 
@@ -52,7 +52,8 @@ def measure(jobs: list[Job], worker: dict[str, str], timed: bool) -> list[tuple[
         if not (module := inspectable(Path(job.command[1]))) or not hasattr(module, "seconds_per_step"):
             continue
         module.validate(args := module.parse_args(job.command[2:]))
-        if (key := job.command[1] + repr(replace(args, env_id="", seed=0, run_dir=""))) not in networks:
+        kind = args.env_id * (args.env_id not in module.ENV_NAMES)  # Procgen's games share one network
+        if (key := job.command[1] + repr(replace(args, env_id=kind, seed=0, run_dir=""))) not in networks:
             with contextlib.redirect_stdout(io.StringIO()):
                 seconds = module.seconds_per_step(args, module.prepare(args)) if timed else 0.0
             networks[key] = seconds, sum(weight.numel() for weight in module.Network(args).parameters())

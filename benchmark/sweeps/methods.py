@@ -4,7 +4,7 @@ import re
 import shlex
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -84,7 +84,7 @@ def split_overrides(argv: list[str]) -> tuple[list[str], list[str]]:
 
 
 def run_folder(folder: Path, game: str, method: Method, seed: int) -> Path:
-    return folder.expanduser().resolve() / f"{game}__{quote(method.name, safe='')}__{seed}"
+    return folder.expanduser().resolve() / f"{quote(game, safe='')}__{quote(method.name, safe='')}__{seed}"
 
 
 def inspectable(script: Path) -> ModuleType | None:
@@ -137,8 +137,16 @@ def grid_flag(name: str, value: str) -> str:
 
 
 def game_name(text: str) -> str:
-    """Also from its id in gym."""
-    return re.sub(r"^(procgen:)?procgen-(\w+)-v0$", r"\2", text.strip().lower())
+    """A Procgen game, also from its id in gym, or a Gymnasium id in its registered spelling."""
+    name = re.sub(r"^(procgen:)?procgen-(\w+)-v0$", r"\2", text.strip().lower())
+    if name.isalpha():
+        return name
+    import ppo_procgen  # slow to import
+
+    try:
+        return ppo_procgen.registered_id(text) if ppo_procgen.is_gymnasium(text) else name
+    except ppo_procgen.RunError as error:
+        sys.exit(f"error: {error}")
 
 
 def edited_since(method: Method, run_dir: Path) -> bool:
@@ -154,6 +162,7 @@ def plan(
     overrides: list[str],
     folder: Path,
     tuned_daac: bool = False,
+    left_out: Container[tuple[Method, str, int]] = (),
 ) -> list[Job]:
     """Check every command, say how much work there is, and return the unfinished jobs, first seeds first.
 
@@ -165,6 +174,8 @@ def plan(
         sys.exit("error: two methods have one name. Give each its own: --add 'name=script.py --flag value'")
     games, seeds = list(dict.fromkeys(map(game_name, games))), list(dict.fromkeys(seeds))
     cases = [(seed, game, method) for seed in seeds for game in games for method in methods]
+    cases = [(seed, game, method) for seed, game, method in cases if (method, game, seed) not in left_out]
+    grid = f"{len(games)} games x {len(methods)} methods x {len(seeds)} seeds"
     jobs, steps, alike = [], 0, defaultdict(list)
     for seed, game, method in cases:
         run_dir, module = run_folder(folder, game, method, seed), inspectable(method.script)
@@ -193,7 +204,7 @@ def plan(
         print(f"warning: {names} are the same method: {cause}, and no setting differs", file=sys.stderr)
     left = round(sum(job.steps * (1 - job.share_done()) for job in jobs))
     print(
-        f"{len(cases)} runs ({len(games)} games x {len(methods)} methods x {len(seeds)} seeds), {steps:,} steps, "
+        f"{len(cases)} runs ({'of ' * bool(left_out)}{grid}), {steps:,} steps, "
         f"which a dual-agent run takes once per agent. To do: {len(jobs)} runs, {left:,} steps.",
         flush=True,
     )

@@ -1,0 +1,62 @@
+"""A maze after Figure 3(b) of the dual-agent paper: --env-id benchmark.maze.env:Maze-v0"""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+SIDE, PIXELS_PER_CELL, GOAL_REWARD, EPISODE_STEPS = 4, 2, 10.0, 8
+GREEN, WHITE, RED, BRIGHTEST_BACKGROUND = (0, 255, 0), (255, 255, 255), (255, 0, 0), 160
+MOVES = ((0, -1), (-1, 0), (0, 1), (1, 0))  # left, up, right, down
+
+Cell = tuple[int, int]
+
+
+class Scene(NamedTuple):
+    agent: Cell
+    goal: Cell
+    red: tuple[Cell, ...]
+    background: np.ndarray  # (SIDE, SIDE, 3)
+
+
+def random_background(rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(BRIGHTEST_BACKGROUND + 1, size=(SIDE, SIDE, 3), dtype=np.uint8)
+
+
+def draw(scene: Scene) -> np.ndarray:
+    cells = scene.background.copy()
+    for cell in scene.red:
+        cells[cell] = RED
+    cells[scene.goal], cells[scene.agent] = WHITE, GREEN
+    return cells.repeat(PIXELS_PER_CELL, 0).repeat(PIXELS_PER_CELL, 1)
+
+
+class Maze(gym.Env):
+    """Reach the white goal. A red cell with a reward ends the episode; one whose reward is 0 is only paint."""
+
+    def __init__(self, red_reward: float = -1.0, backgrounds: bool = True) -> None:
+        self.red_reward, self.backgrounds = red_reward, backgrounds
+        self.observation_space = gym.spaces.Box(0, 255, (SIDE * PIXELS_PER_CELL, SIDE * PIXELS_PER_CELL, 3), np.uint8)
+        self.action_space = gym.spaces.Discrete(len(MOVES))
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        agent, goal, *red = (divmod(cell, SIDE) for cell in self.np_random.permutation(SIDE**2)[:4].tolist())
+        self.scene = Scene(agent, goal, tuple(red), random_background(self.np_random) * self.backgrounds)
+        return draw(self.scene), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        (row, column), (down, right) = self.scene.agent, MOVES[action]
+        agent = min(max(row + down, 0), SIDE - 1), min(max(column + right, 0), SIDE - 1)
+        self.scene = self.scene._replace(agent=agent)
+        reward = GOAL_REWARD if agent == self.scene.goal else self.red_reward if agent in self.scene.red else 0.0
+        return draw(self.scene), reward, reward != 0, False, {}
+
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "Maze-v0": {},
+    "PlainMaze-v0": {"backgrounds": False},
+    "HarmlessMaze-v0": {"red_reward": 0.0},
+}
+for name, options in VARIANTS.items():
+    gym.register(name, Maze, max_episode_steps=EPISODE_STEPS, kwargs=options)
