@@ -515,10 +515,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-FRAME_SHAPE, NUM_ACTIONS = (64, 64, 3), 15  # Procgen's
+FRAME_SHAPE = (64, 64, 3)  # Procgen's
+NUM_ACTIONS = 15
 FORMAT_VERSION = 2
 FORMAT_1_SETTINGS = {"encoder_init": "pytorch", "reward_gamma": 1.0}  # what runs had before these flags existed
-COLLAPSED_ENTROPY = 0.1  # nats; a uniform policy has 2.7
+COLLAPSED_ENTROPY = 0.1  # nats; on Procgen a uniform policy has 2.7
 AUTOMATIC = ("bf16", "compile", "blocked_layout")  # prepare() settles these for the machine
 FREE_SETTINGS = {  # these may change when a run resumes
     *("exp_name", "torch_deterministic", "cuda", "track", "wandb_project_name", "wandb_entity", "capture_video"),
@@ -1304,12 +1305,26 @@ def extend_csv(text: str, rows: list[dict[str, Any]]) -> str:
     return text + added.getvalue()
 
 
+def sign_of_collapse(returns: list[float], entropy: float) -> str | None:
+    """From each iteration's train return: has the policy lost half of what it won, or turned rigid and won nothing?"""
+    window = min(max(len(returns) // 6, 1), 9)
+    means = np.convolve(returns or [0.0], np.ones(window) / window, "valid")
+    noise = np.median(np.abs(np.diff(returns, 2))) / 1.65 / math.sqrt(window) if len(returns) > 2 else 0.0  # of a mean
+    best, gain = means.max(), means.max() - means[: means.argmax() + 1].min()
+    if window > 2 and gain > 7 * noise and best - means[-1] > max(gain / 2, abs(best) / 2, 7 * noise):
+        return f"its train return fell from {best:.2f} to {means[-1]:.2f}"
+    if entropy < COLLAPSED_ENTROPY and means[-1] - means.min() <= 4 * noise:
+        return f"its entropy is {entropy:.3f}, and its train return has not risen"
+    return None
+
+
 class Run:
     """A run folder. It keeps the state after each iteration in memory, and saves that however training ends."""
 
     def __init__(self, args: Args, agents: list[Agent]) -> None:
         self.args, self.agents, self.device = args, agents, agents[0].device
         self.collapsed: set[int] = set()
+        self.curves: dict[int, list[float]] = {}
         self.set_up()
 
     def announce(self) -> None:
@@ -1341,9 +1356,14 @@ class Run:
     def log(self, agent: Agent, batch: Tensors, episodes: dict[str, Any], losses: dict[str, float]) -> None:
         step, name = self.iteration * self.batch_size, f"agent {agent.number}"
         losses = self.checked_numbers(losses, name)
-        if losses.get("entropy", math.inf) < COLLAPSED_ENTROPY and agent.number not in self.collapsed:
+        if agent.number not in self.curves:
+            rows = [row for row in csv.DictReader(io.StringIO(self.metrics)) if row["agent"] == str(agent.number)]
+            self.curves[agent.number] = [float(row["train_return"]) for row in rows if row["train_return"]]
+        self.curves[agent.number] += [episodes["train_return"]] * (episodes["train_return"] is not None)
+        entropy = math.inf if self.args.init_from else losses.get("entropy", math.inf)  # it may begin well trained
+        if agent.number not in self.collapsed and (sign := sign_of_collapse(self.curves[agent.number], entropy)):
             self.collapsed.add(agent.number)
-            say(f"warning: the policy of {name} has collapsed (entropy {losses['entropy']:.3f} at step {step:,})")
+            say(f"warning: the policy of {name} has collapsed by step {step:,}: {sign}")
         variance, residual = (tensor.var(correction=0).item() for tensor in (batch["returns"], batch["advantages"]))
         row = {"global_step": step, "agent": agent.number, **episodes, **losses}
         row["explained_variance"] = 1 - residual / variance if variance else None

@@ -3,8 +3,10 @@
 # dependencies = [
 #     "filelock>=3.13",
 #     "gymnasium>=1.3",
+#     "imageio>=2.34",
 #     "numpy>=1.26,<2",
 #     "psutil>=5.9",
+#     "pygame-ce>=2.4",
 #     "tensorboard>=2.18",
 #     "torch>=2.11",
 #     "tqdm>=4.66",
@@ -131,6 +133,10 @@ class Args:
     """start a new run from the weights of the run in this folder"""
     keep_every: int = 0
     """keep the networks every this many steps, in the run folder's networks/; 0 keeps only the last"""
+    capture_video: bool = False
+    """write GIFs of the first env's episodes to the run folder"""
+    torch_deterministic: bool = True
+    """on a GPU, use only kernels that repeat their results"""
 
 
 DEFAULTS: dict[str, dict[str, Any]] = {  # by the env's spaces, never by its name
@@ -147,11 +153,18 @@ BISECTIONS = 32  # these narrow beta's bracket of 14 decades to one part in 10^8
 
 
 class Step(NamedTuple):
-    """A policy update: the new (states, actions) probabilities, their weighted distance from the old ones, and β."""
+    """A policy update: the new (states, actions) probabilities, their weighted distance from the old ones, and β.
+
+    Both numbers are floats. Given a tensor for β they are tensors, so that nothing has to wait for a GPU.
+    """
 
     probs: Tensor
-    distance: float
-    beta: float
+    distance: Any
+    beta: Any
+
+
+def make_step(probs: Tensor, distance: Tensor, beta: float | Tensor) -> Step:
+    return Step(probs, distance if isinstance(beta, Tensor) else float(distance), beta)
 
 
 class Problem(NamedTuple):
@@ -163,15 +176,15 @@ class Problem(NamedTuple):
     cost: Tensor  # (actions, actions) or (states, actions, actions): [..., j, i] is the cost from old j to new i
 
 
-def wpo_step(problem: Problem, beta: float) -> Step:
+def wpo_step(problem: Problem, beta: float | Tensor) -> Step:
     """Eq. 5: all the mass of each old action j moves to argmax_i A(s, i) − β M(j, i)."""
     probs, advantages, weights, cost = problem
     choice = (advantages[:, None, :] - beta * cost).max(-1).indices
     paid = cost.expand(len(probs), -1, -1).gather(-1, choice[..., None])[..., 0]
-    return Step(torch.zeros_like(probs).scatter_add(1, choice, probs), float(weights @ (probs * paid).sum(1)), beta)
+    return make_step(torch.zeros_like(probs).scatter_add(1, choice, probs), weights @ (probs * paid).sum(1), beta)
 
 
-def spo_step(problem: Problem, beta: float, sinkhorn_lambda: float) -> Step:
+def spo_step(problem: Problem, beta: float | Tensor, sinkhorn_lambda: float) -> Step:
     """Eq. 6: the mass of each old action j spreads as f(j, ·) = softmax_i λ (A(s, i) / β − M(j, i)).
 
     The distance is Eq. 3's ⟨Q, M⟩ + Σ Q ln Q / λ for the plan Q(j, i) = π(j) f(j, i).
@@ -184,15 +197,15 @@ def spo_step(problem: Problem, beta: float, sinkhorn_lambda: float) -> Step:
     plan = unnormalised * (probs / total)[..., None]
     neg_entropy = (plan * logits).sum((1, 2)) + torch.xlogy(probs, probs / total).sum(1)
     distance = (plan * cost).sum((1, 2)) + neg_entropy / sinkhorn_lambda
-    return Step(plan.sum(1), float(weights @ distance), beta)
+    return make_step(plan.sum(1), weights @ distance, beta)
 
 
-def kl_step(problem: Problem, beta: float) -> Step:
+def kl_step(problem: Problem, beta: float | Tensor) -> Step:
     """The KL baseline: π' ∝ π exp(A / β), at distance KL(π' ‖ π)."""
     probs, advantages, weights, _ = problem
     best = advantages.masked_fill(probs == 0, -math.inf).amax(1, keepdim=True)  # keeps ln π from rounding away
     new_probs = (probs.log() + (advantages - best) / beta).softmax(1)
-    return Step(new_probs, float(weights @ kl_divergence(new_probs, probs)), beta)
+    return make_step(new_probs, weights @ kl_divergence(new_probs, probs), beta)
 
 
 def kl_divergence(p: Tensor, q: Tensor) -> Tensor:
@@ -200,22 +213,31 @@ def kl_divergence(p: Tensor, q: Tensor) -> Tensor:
     return (torch.xlogy(p, p) - torch.xlogy(p, q)).sum(1)
 
 
-def solve(step_at: Callable[[float], Step], advantages: Tensor, delta: float) -> Step:
-    """The best update within distance δ, by bisection on ln β: the distance falls as β grows.
+def bisect(step_at: Callable[[Any], Step], advantages: Tensor, delta: float) -> Step:
+    """The best update within distance δ, by bisection on ln β: the distance falls as β grows. It never waits for a GPU.
 
     WPO's β* sits on a kink, where some mass is tied between two actions. One choice would break δ and the other waste
     it, so the updates at the two ends of the bracket are mixed to meet δ.
     """
-    spread = float((advantages.amax(1) - advantages.amin(1)).max()) or 1.0
-    far = step_at(1e-12 * spread / max(delta, 1.0))
-    if far.distance <= delta:  # the greedy policy is inside the trust region
-        return far
-    near = step_at(2 * spread / delta)  # no update gains more than `spread`, so this one pays for at most δ / 2
-    for _ in range(BISECTIONS):
-        middle = step_at(math.sqrt(far.beta * near.beta))
-        far, near = (middle, near) if middle.distance > delta else (far, middle)
-    share = (delta - near.distance) / (far.distance - near.distance)
-    return Step(near.probs.lerp(far.probs, share), delta, near.beta)
+    spread = (advantages.amax(1) - advantages.amin(1)).max()
+    spread = spread.where(spread > 0, 1.0)
+    low, high = 1e-12 * spread / max(delta, 1.0), 2 * spread / delta  # no update gains more, so `high` pays under δ
+    greedy = step_at(low)
+    inside = torch.as_tensor(greedy.distance <= delta, device=low.device)
+    for _ in range(0 if inside.is_cpu and inside else BISECTIONS):
+        middle = low.new_tensor(math.sqrt(low * high)) if low.is_cpu else (low * high).sqrt()  # math rounds exactly
+        beyond = torch.as_tensor(step_at(middle).distance > delta, device=low.device)
+        low, high = middle.where(beyond, low), high.where(beyond, middle)
+    far, near = step_at(low), step_at(high)
+    gap = torch.as_tensor(far.distance - near.distance, dtype=low.dtype, device=low.device)
+    mixed = Step(near.probs.lerp(far.probs, (delta - near.distance) / gap), torch.full_like(high, delta), high)
+    return Step(*(torch.where(inside, *pair) for pair in zip(greedy, mixed)))
+
+
+def solve(step_at: Callable[[Any], Step], advantages: Tensor, delta: float) -> Step:
+    """bisect(), with its two numbers read back for the log."""
+    probs, *numbers = bisect(step_at, advantages, delta)
+    return Step(probs, *torch.stack(numbers).tolist())
 
 
 def scheduled_beta(args: Args, iteration: int, last_beta: float) -> float | None:
@@ -234,7 +256,7 @@ def improve(problem: Problem, beta: float | None, args: Args) -> Step:
         raise RunError(
             "training diverged: the advantages are not finite. The checkpoint holds the last good iteration."
         )
-    step_at: Callable[[float], Step] = {
+    step_at: Callable[[Any], Step] = {
         "wpo": lambda beta: wpo_step(problem, beta),
         "spo": lambda beta: spo_step(problem, beta, args.sinkhorn_lambda),
         "kl": lambda beta: kl_step(problem, beta),
@@ -262,6 +284,11 @@ def gaussian_distance(old: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor], al
     return (shift**2 + (ratio - 1) ** 2).mean(1)
 
 
+def common_distance(old: Any, new: Any) -> Tensor:
+    """One measure for every --algo and cost: the probability mass that moved, or for Gaussians their W₂²."""
+    return gaussian_distance(old, new, "wpo") if isinstance(old, tuple) else (old - new).abs().sum(1) / 2
+
+
 # ---------------------------------------------------------------------------------------------------- environments
 
 
@@ -281,6 +308,7 @@ class Player:
         self.env, self.tabular = env, policy_kind(env) == "table"
         self.obs_space: Any = env.observation_space
         self.action_space: Any = env.action_space
+        self.finished: tuple[int, list[Any]] | None = None  # the last whole episode, for --capture-video
         self.restart()
 
     def encode(self, obs: Any) -> np.ndarray:
@@ -307,6 +335,7 @@ class Player:
         self.obs = self.encode(obs)
         self.actions.append(action)
         self.episode_return += float(reward)
+        self.finished = (self.seed, self.actions) if terminated or truncated else self.finished
         return float(reward), bool(terminated), bool(terminated or truncated)
 
     def state_dict(self) -> dict[str, Any]:
@@ -665,6 +694,7 @@ def update_table(table: Table, replay: Batch, beta: float | None, args: Args) ->
         "realised_distance": float(
             problem.weights @ discrete_distance(problem.probs, step.probs, table.cost, args.algo)
         ),
+        "common_distance": float(problem.weights @ common_distance(problem.probs, step.probs)),
         "entropy": float(problem.weights @ torch.special.entr(step.probs).sum(1)),
         "value_loss": value_loss,
     }
@@ -693,6 +723,7 @@ def update_networks(
             "beta": step.beta,
             "target_distance": step.distance,
             "realised_distance": float(nets.actor.distance(before, nets.actor(obs), args.algo).mean()),
+            "common_distance": float(common_distance(before, nets.actor(obs)).mean()),
             "entropy": float(nets.actor.entropy(obs).mean()),
             "value_loss": value_loss,
             "policy_loss": float(torch.stack(losses).mean()),
@@ -751,11 +782,12 @@ import threading
 import time
 import uuid
 import zipfile
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterable, Set
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import get_args, get_origin, get_type_hints
 
 import filelock
+import imageio.v3 as imageio
 import psutil
 import tyro
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -767,7 +799,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {}  # what runs had before a flag existed, w
 AUTOMATIC: tuple[str, ...] = ()  # switches that prepare() settles for the machine
 FREE_SETTINGS = {  # these may change when a run resumes; of --cost-matrix, the costs may not
     *("exp_name", "cuda", "num_threads", "track", "wandb_project_name", "wandb_entity", "run_dir", "resume"),
-    *("checkpoint_interval", "keep_every", "total_timesteps", "cost_matrix"),
+    *("checkpoint_interval", "keep_every", "total_timesteps", "cost_matrix", "capture_video", "torch_deterministic"),
 }
 CHARTS = {  # TensorBoard's tags; every other column goes under losses/
     "train_return": "charts/episodic_return",
@@ -776,6 +808,7 @@ CHARTS = {  # TensorBoard's tags; every other column goes under losses/
     "beta": "charts/beta",
     "target_distance": "charts/target_distance",
     "realised_distance": "charts/realised_distance",
+    "common_distance": "charts/common_distance",
     "sps": "charts/SPS",
     "elapsed_seconds": "charts/elapsed_seconds",
     "cpu_seconds": "charts/cpu_seconds",
@@ -997,10 +1030,15 @@ def check_spaces(env: gym.Env, args: Args) -> None:
         raise RunError(
             f"{args.env_id} has {type(observations).__name__} observations of no fixed size. Wrap it to give a Box."
         )
-    if isinstance(observations, spaces.Box) and len(observations.shape) > 2 and observations.dtype == np.uint8:
-        raise RunError(
-            f"{args.env_id} gives images, and these networks have no convolutions. Wrap it to give features."
-        )
+    if has_images(observations):
+        advice = "ppo_procgen.py has convolutions."
+        warn_once(f"{args.env_id} gives images, which these networks flatten and learn poorly from. {advice}")
+
+
+def has_images(space: gym.Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return any(map(has_images, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, spaces.Box) and sum(side >= 8 for side in space.shape) >= 2
 
 
 def check_memory(env: gym.Env, args: Args, device: torch.device) -> None:
@@ -1017,31 +1055,53 @@ def check_memory(env: gym.Env, args: Args, device: torch.device) -> None:
     require_memory(need, device)
 
 
+def split_cells(line: str) -> list[str]:
+    """At semicolons, commas or blanks, and without any # comment. A name keeps its words together."""
+    text = re.sub(r'"([^"]*)"', lambda cell: re.sub(r"[\s,;#]+", "-", cell[1].strip()), line)
+    text = text.partition("#")[0].strip(",; \t")
+    text = re.sub(r"(?<=[^\W\d]) +(?=\w)|(?<=\d) +(?=[^\W\d])", "-", text) if re.search("[,;\t]", text) else text
+    return re.split(r" *[;\t] *" if re.search("[;\t]", text) else r"\s*,\s*|\s+", text) if text else []
+
+
+def is_name(cell: str) -> bool:
+    with contextlib.suppress(ValueError):
+        float(cell)
+        return False
+    return bool(re.search(r"[^\d\s.,-]", cell))
+
+
 def read_cost_matrix(path: str, num_actions: int) -> Tensor:
-    """One row a line, its entries split by semicolons, commas or blanks. Blank rows and # comments are skipped."""
+    """One row a line. The actions' names or numbers may stand in a header and in a first column."""
     try:
-        lines = Path(path).expanduser().read_text(encoding="utf-8-sig").splitlines()
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise RunError(f"--cost-matrix {path} cannot be read as UTF-8 text: {error}") from error
+    lines = [(number, cells) for number, line in enumerate(text.splitlines(), 1) if (cells := split_cells(line))]
+    names = lines[0][1][-num_actions:] if lines else []
+    counted = any(names == [str(start + i) for i in range(num_actions)] for start in (0, 1))
+    has_header = len(names) == num_actions and (all(map(is_name, names)) or counted and len(lines) > num_actions)
     shape = f"the env has {num_actions} actions, so the file needs {num_actions} x {num_actions} numbers"
     rows: list[list[float]] = []
-    for number, line in enumerate(lines, 1):
-        place, text = f"--cost-matrix {path}, line {number}", line.partition("#")[0].replace('"', "").strip(",; \t")
-        if not text:
-            continue
-        row = []
-        for column, cell in enumerate(re.split(r" *[;\t] *" if re.search("[;\t]", text) else r"\s*,\s*|\s+", text), 1):
+    for number, cells in lines[has_header:]:
+        place, row = f"--cost-matrix {path}, line {number}", []
+        named = len(cells) == num_actions + 1 and (has_header or is_name(cells[0]))
+        if named and has_header and cells[0].lower() in (header := [name.lower() for name in names]):
+            if header.index(cells[0].lower()) != len(rows):
+                raise RunError(
+                    f"{place}: row {len(rows) + 1} is {cells[0]!r}. Give rows the header's order, the env's."
+                )
+        for column, cell in enumerate(cells[named:], 1 + named):
             try:
                 row.append(float(cell))
             except ValueError:
-                fix = "Write decimals with a point, and start titles and headers with #."
+                fix = f"Write decimals with a point, and start titles with #; {shape}."
                 raise RunError(f"{place}, column {column}: {cell!r} is not a number. {fix}") from None
             if not 0 <= row[-1] < math.inf:
                 raise RunError(f"{place}, column {column}: a cost must be finite and 0 or more, not {cell}")
         if len(row) != num_actions or len(rows) == num_actions:
             raise RunError(f"{place} is row {len(rows) + 1} and has {len(row)} entries; {shape}")
         if row[len(rows)] != 0:
-            raise RunError(f"{place}, column {len(rows) + 1}: the diagonal must be 0, not {row[len(rows)]:g}")
+            raise RunError(f"{place}, column {len(rows) + 1 + named}: the diagonal must be 0, not {row[len(rows)]:g}")
         rows.append(row)
     if len(rows) < num_actions:
         raise RunError(f"--cost-matrix {path} ends after {len(rows)} row(s); {shape}")
@@ -1058,6 +1118,11 @@ def prepare(args: Args) -> torch.device:
         for name, value in DEFAULTS[policy_kind(env)].items():
             setattr(args, name, getattr(args, name) or value)
         check_memory(env, args, device)
+    if args.capture_video:
+        film_episode(args, 0, [])
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat
+        torch.use_deterministic_algorithms(args.torch_deterministic, warn_only=True)
     torch.set_num_threads(args.num_threads)
     return device
 
@@ -1068,6 +1133,38 @@ def announce(args: Args, env: gym.Env, device: torch.device, run_dir: Path, done
     say(f"Device: {name}")
     say(f"{args.algo} on {args.env_id}: {policy_kind(env)} policy, delta {args.delta}, episodes of up to {limit} steps")
     say(f"Run folder: {run_dir}" + (f" (resuming from step {done * args.num_envs * args.num_steps:,})" if done else ""))
+
+
+def announce_costs(args: Args, cost: Tensor) -> None:
+    assert args.delta is not None
+    least, most = cost[cost > 0].min().item(), cost.max().item()
+    shares = " to ".join(dict.fromkeys(f"{100 * min(args.delta / c, 1):.3g}%" for c in (most, least)))
+    say(f"Costs are {least:g} to {most:g}, so --delta pays for moving {shares} of the probability mass in an update.")
+    if args.delta / least < min(0.002, 1 / num_iterations(args)):
+        fix = f"Divide the costs by {least:g}, or multiply --delta by it."
+        say(f"warning: that is next to none: {num_iterations(args) * args.delta / least:.1%} in the whole run. {fix}")
+
+
+def film_episode(args: Args, seed: int, actions: Iterable[Any]) -> bytes:
+    """A GIF of an episode's first 300 steps, replayed in an env of its own so that training is not touched."""
+    with make_env(args) as env:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise RunError(f"{args.env_id} cannot be filmed: it has no render mode rgb_array")
+    with make_env(args, render_mode="rgb_array") as env:
+        env.reset(seed=seed)
+        try:
+            frames: list[Any] = [env.render()]
+        except Exception as error:
+            cause = " ".join(str(error).split())
+            raise RunError(
+                f"{args.env_id} cannot be filmed: {cause} (for MuJoCo, set MUJOCO_GL=egl or osmesa)"
+            ) from error
+        for action in itertools.islice(actions, 300):
+            env.step(action)
+            frames.append(env.render())
+        duration, stride = max(20, 1000 / env.metadata.get("render_fps", 30)), math.ceil(max(frames[0].shape) / 400)
+    small = np.array([frame[::stride, ::stride] for frame in frames])
+    return imageio.imwrite("<bytes>", small, extension=".gif", is_batch=True, duration=duration, loop=0)
 
 
 # --------------------------------------------------------------------------------------------------------- settings
@@ -1354,6 +1451,9 @@ class Run:
 
     def announce(self) -> None:
         announce(self.args, self.players[0].env, self.device, self.dir, self.iteration)
+        for name, cost in self.agent.named_buffers():
+            if name.endswith("cost") and self.args.cost_matrix and cost.any():
+                announce_costs(self.args, cost)
 
     def parts(self) -> list[Any]:
         return [self.agent, self.optimizer, *vars(self.agent).values()]
@@ -1395,6 +1495,15 @@ class Run:
         self.rows.append(self.row)
         if episodes["train_episodes"]:
             self.returns.update({"return": f"{episodes['train_return']:.2f}", "beta": f"{self.beta:.2g}"})
+        is_cube, step = round(self.iteration ** (1 / 3)) ** 3 == self.iteration, self.iteration * self.batch_size
+        if self.args.capture_video and (is_cube or self.iteration == num_iterations(self.args)):
+            player = self.players[0]
+            seed, actions = player.finished or (player.seed, player.actions)
+            write_atomically(
+                path := self.dir / f"step{step}.gif", film_episode(self.args, seed, map(player.decode, actions))
+            )
+            if self.wandb:
+                self.wandb.log({"global_step": step, "videos": sys.modules["wandb"].Video(str(path), format="gif")})
 
     def write_row(self, row: dict[str, Any]) -> None:
         self.rows.append(row)

@@ -1,10 +1,11 @@
 """Measure a run's returns on training and unseen levels, and how far its policy shifts when only the looks change.
 
 Writes evaluation.json and a GIF for each agent in the run folder. It imports that folder's script.py to build the
-network, so evaluate only runs that you trust.
+network, so evaluate only runs that you trust. A WPO or SPO run gets its return with sampled and with greedy actions.
 """
 
 import json
+import re
 import sys
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -18,9 +19,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from benchmark.analysis import intervals
 from benchmark.robustness.animation import make_gif
 from benchmark.robustness.episodes import TWINS, Episodes, Policy, play
+from benchmark.studies.evaluation import evaluate_policy
 from benchmark.sweeps.scripts import ROOT, load_script
 from ppo_procgen import Args as Settings
-from ppo_procgen import RunError, make_env, read_run, validate, write_atomically
+from ppo_procgen import RunError, is_gymnasium, make_env, pixel_spaces, read_run, validate, write_atomically
 
 FORMAT_VERSION = 1
 LEVELS = 2**31 - 1
@@ -29,7 +31,7 @@ LEVELS = 2**31 - 1
 @dataclass
 class Args:
     run_dir: tyro.conf.Positional[Path]
-    """a run folder of a Procgen script"""
+    """a run folder of any of the scripts"""
     episodes: float = 100
     """episodes for each agent on training levels, and as many on unseen ones"""
     seed: int = 0
@@ -64,6 +66,8 @@ def load_run(run_dir: Path, step: int | None = None) -> tuple[dict[str, Any], An
         for network, saved in zip(networks, state["agents"]):
             network.load_state_dict(saved["network"])
     except Exception as error:
+        if type(error).__name__ == "RunError":  # such as an env that cannot be imported
+            raise
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         raise RunError(f"{path} does not fit the Args and Network of {script} ({cause})") from error
     return state, args, [as_policy(network) for network in networks]
@@ -86,12 +90,13 @@ def summarise(train: Episodes, unseen: Episodes) -> dict[str, Any]:
         return {name: None if value is None else round(value, 6) for name, value in estimate._asdict().items()}
 
     means = {name: stored(intervals.mean(values)) for name, values in unseen.means.items()}
+    twins = [twin for twin in TWINS if f"{twin}_kl" in means]
     return {
         "train_return": stored(intervals.mean(train.returns)),
         "unseen_return": stored(intervals.mean(unseen.returns)),
         "gap": stored(intervals.difference(train.returns, unseen.returns)),
         "entropy": means["entropy"],
-        "policy_shift": {twin: {k: means[f"{twin}_{k}"] for k in ("kl", "agreement", "entropy")} for twin in TWINS},
+        "policy_shift": {twin: {k: means[f"{twin}_{k}"] for k in ("kl", "agreement", "entropy")} for twin in twins},
     }
 
 
@@ -125,6 +130,10 @@ def evaluate(
     step: int | None = None,
 ) -> None:
     """Any of the last four gives the files a name of their own, so that the report keeps to the plain evaluation."""
+    if read_run(run_dir, step)["config"].get("algorithm") == "wpo_spo":
+        if (env_id, start_level, num_levels) != (None, None, None):
+            raise RunError("--env-id, --start-level and --num-levels are for the Procgen scripts, not for WPO and SPO")
+        return evaluate_policy(run_dir, episodes, seed, step)
     state, args, policies = load_run(run_dir, step)
     levels = {
         "train_levels": {"start_level": args.start_level, "num_levels": args.num_levels},
@@ -134,19 +143,27 @@ def evaluate(
     vars(target).update(levels["unseen_levels"])
     validate(target)
     make_env(args, 1)  # names a missing system library
+    if (ours := pixel_spaces(args.env_id)) != (theirs := pixel_spaces(target.env_id)):
+        raise RunError(f"the run's frames and number of actions are {ours}, and those of {target.env_id} are {theirs}")
+    twins = [] if is_gymnasium(target.env_id) else list(TWINS)
     game, other = (
         {"env_name": name, "distribution_mode": args.distribution_mode} for name in (args.env_id, target.env_id)
     )
     if game == other and overlap(*levels.values()):
         print("warning: the unseen levels include some that this run trained on")
-    given = {"": env_id and target.env_id, "from": start_level, "levels": num_levels, "step": step}
+    given = {
+        "": env_id and re.sub(r"[^\w.-]", "_", target.env_id),
+        "from": start_level,
+        "levels": num_levels,
+        "step": step,
+    }
     stem = "evaluation" + "".join(f"-{name}{value}" for name, value in given.items() if value is not None)
     agents = []
     for number, policy in enumerate(policies, 1):
         caption = f"{target.env_id}, agent {number} after {state['global_step']:,} steps"
         print(f"{caption}: {episodes} episodes each on training and unseen levels, with 95% intervals", flush=True)
         train = play(policy, episodes, game | levels["train_levels"], [], 2 * seed)
-        unseen = play(policy, episodes, other | levels["unseen_levels"], list(TWINS), 2 * seed + 1)
+        unseen = play(policy, episodes, other | levels["unseen_levels"], twins, 2 * seed + 1)
         no_gap = {} if game == other else {"gap": intervals.Estimate(None)._asdict()}  # two games have two scales
         show(result := summarise(train, unseen) | no_gap)
         agents.append({"agent": number, **result})
@@ -175,7 +192,9 @@ def main(args: Args) -> None:
     try:
         whole = (None if value is None else int(value) for value in counts.values())
         evaluate(args.run_dir.expanduser(), int(args.episodes), args.seed, args.env_id, *whole)
-    except (RunError, OSError) as error:
+    except Exception as error:
+        if not (isinstance(error, OSError) or type(error).__name__ == "RunError"):  # each script has its own
+            raise
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

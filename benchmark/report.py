@@ -1,4 +1,7 @@
-"""Write Figures 1, 5 and 6, Table 1, aggregate scores and report.md for any folder of Procgen runs, finished or not."""
+"""Write Figures 1, 5 and 6, Table 1, aggregate scores and report.md for any folder of runs, finished or not.
+
+Runs of wpo_spo.py get curves and a table.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -13,9 +16,10 @@ from benchmark.analysis.aggregates import write_aggregates
 from benchmark.analysis.comparison import Case, Comparison, compare, find_method
 from benchmark.analysis.figures import write_figures
 from benchmark.analysis.page import make_page
-from benchmark.analysis.runs import find_runs
+from benchmark.analysis.runs import Run, find_runs
 from benchmark.analysis.tables import write_tables
 from benchmark.flags import Folder
+from benchmark.studies.any_runs import read_runs, write_folder_report
 
 
 @dataclass
@@ -51,10 +55,33 @@ def main(args: Args, expected: Iterable[Case] = (), warnings: Iterable[str] = ()
     if args.steps is not None and not 1 <= args.steps < 2**63:
         sys.exit(f"error: --steps must be finite and 1 or more, not {args.steps}")
     runs, errors = find_runs(folder)
+    others, more_errors = read_runs(folder)
+    errors = list(dict.fromkeys(errors + more_errors))
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
-    if not runs:
-        sys.exit(f"error: {folder} holds no readable Procgen run (a folder with config.json and metrics.csv)")
+    if not (runs or others):
+        sys.exit(f"error: {folder} holds no readable run (a folder with config.json and metrics.csv)")
+    try:
+        if others:
+            name = "wpo_spo.md" if runs else "report.md"
+            choices = (args.methods, args.rename) if not runs else ((), {})
+            steps = args.steps and int(args.steps) or None
+            print(f"Report: {write_folder_report(others, out / name, None if runs else steps, *choices, args.titles)}")
+    except ValueError as error:
+        if not runs:
+            sys.exit(f"error: {error}")
+        print(f"warning: the WPO/SPO runs are left out: {error}", file=sys.stderr)
+    except OSError as error:
+        sys.exit(f"error: cannot write the report to --out {out}: {error}")
+    if runs:
+        write_procgen_report(runs, errors, out, args, expected, warnings)
+    if errors:
+        sys.exit(f"error: the report leaves out {len(errors)} unreadable run(s), named above")
+
+
+def write_procgen_report(
+    runs: list[Run], errors: list[str], out: Path, args: Args, expected: Iterable[Case], warnings: Iterable[str]
+) -> None:
     try:
         comparison = compare(runs, args.steps and int(args.steps) or None, expected, args.methods, args.rename)
         baseline = choose_baseline(comparison, args.baseline)
@@ -73,8 +100,6 @@ def main(args: Args, expected: Iterable[Case] = (), warnings: Iterable[str] = ()
     except OSError as error:
         sys.exit(f"error: cannot write the report to --out {out}: {error}")
     print(f"Report: {out / 'report.md'}")
-    if errors:
-        sys.exit(f"error: the report leaves out {len(errors)} unreadable run(s), named above")
 
 
 if __name__ == "__main__":

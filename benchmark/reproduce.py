@@ -106,6 +106,10 @@ def main(argv: list[str]) -> None:
     folders = {case: folder for case, folder in folders.items() if case not in left_out}
     if name == "verify" and not args.dry_run:
         verify.main(verify.Args(out / "runs", out), set(folders.values()))
+    elif name in ("maze", "maze-demo") and not args.dry_run:
+        from benchmark.maze.report import write_report
+
+        print(f"Report: {write_report({(m.name, game, seed): f for (m, game, seed), f in folders.items()}, out)}")
     elif not args.dry_run:
         edited = dict.fromkeys(method for (method, _, _), folder in folders.items() if edited_since(method, folder))
         warnings = [f"{m.script.name} has been edited since runs of {m.name} were started." for m in edited]

@@ -25,11 +25,11 @@ class Args:
     out: Folder | None = None
     """the folder for the runs and the report (default: results/wpo_spo/PRESET)"""
     studies: tuple[str, ...] = ()
-    """any of returns, hopper, baselines, grid, beta, lambda, nchain (default: all whose extras are installed)"""
+    """any of returns, tables, networks, hopper, baselines, grid, beta, lambda, nchain (default: all that can run)"""
     workers: int | None = None
     """processes at a time (default: one per core)"""
     dry_run: bool = False
-    """print each run's command and stop"""
+    """print the command of each run whose δ is known, and stop"""
     report_only: bool = False
     """train nothing, and report on the runs that have finished"""
 
@@ -53,7 +53,7 @@ def choose_studies(args: Args) -> dict[str, list[Variant]]:
 
 def list_runs(studies: dict[str, list[Variant]], out: Path) -> list[tuple[list[str], int]]:
     """Each run's command and steps, once. A task's variants take turns, so that load on the machine hits all alike."""
-    pairs = [(v, seed) for variants in studies.values() for v in variants for seed in range(1, v.seeds + 1)]
+    pairs = [(v, seed) for variants in studies.values() for v in variants for seed in v.seed_range]
     tasks = list(dict.fromkeys(v.env_id for v, _ in pairs))
     pairs.sort(key=lambda pair: (tasks.index(pair[0].env_id), pair[1]))
     return list({v.run_dir(out, seed): (v.command(out, seed), v.steps) for v, seed in pairs}.values())
@@ -72,34 +72,46 @@ def pack(runs: list[tuple[list[str], int]], out: Path) -> list[Job]:
     return jobs
 
 
+def train(studies: dict[str, list[Variant]], out: Path, args: Args) -> list[Job]:
+    """Returns the jobs that failed."""
+    runs = list_runs(studies, out)
+    if args.dry_run or not runs:
+        for command, _ in runs:
+            print(shlex.join([sys.executable, "-m", *command]))
+        return []
+    jobs, total = pack(runs, out), sum(steps for _, steps in runs)
+    print(f"{len(runs)} runs, {total:,} steps, packed into {len(jobs)} job(s). Finished runs are skipped.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / COSTS_FILE).write_text(GRID_WORLD_COSTS)
+    return run_jobs(jobs, args.workers or usable_cores())
+
+
 def main(argv: list[str]) -> None:
     args = tyro.cli(Args, args=argv, description=__doc__, prog="wpo_spo.sh")
     if args.workers is not None and args.workers < 1:
         sys.exit(f"error: --workers must be 1 or more, not {args.workers}")
     studies = choose_studies(args)
     out = (args.out or Path("results", "wpo_spo", args.preset.lower())).expanduser().absolute()
-    runs = [] if args.report_only else list_runs(studies, out)
-    if args.dry_run:
-        print("\n".join(shlex.join([sys.executable, "-m", *command]) for command, _ in runs))
-        return
     if args.report_only and not (out / "runs").is_dir():
         sys.exit(f"error: --out {out} holds no runs to report on")
 
-    from benchmark.studies.report import write_report  # slow to import, and a dry run does not need it
+    from benchmark.studies.report import choose_delta, write_report  # slow to import, so mistakes are named first
+
+    def trials() -> dict[str, list[Variant]]:
+        return {name: [trial for v in variants for trial in v.trials()] for name, variants in studies.items()}
+
+    def reported() -> dict[str, list[Variant]]:
+        chosen = {name: [choose_delta(v, out) for v in variants] for name, variants in studies.items()}
+        return {name: [v for v in variants if not v.tuning_seeds] for name, variants in chosen.items()}
 
     try:
-        jobs = pack(runs, out)
-        if jobs:
-            total = sum(steps for _, steps in runs)
-            print(f"{len(runs)} runs, {total:,} steps, packed into {len(jobs)} job(s). Finished runs are skipped.")
-            out.mkdir(parents=True, exist_ok=True)
-            (out / COSTS_FILE).write_text(GRID_WORLD_COSTS)
-        failed = run_jobs(jobs, args.workers or usable_cores())
-        print(f"Wrote {write_report(studies, out)}")
+        failed = [job for stage in (trials, reported) * (not args.report_only) for job in train(stage(), out, args)]
+        if not args.dry_run:
+            print(f"Wrote {write_report(studies, out)}")
     except OSError as error:
         sys.exit(f"error: cannot write to --out {out}: {error}")
     if failed:
-        sys.exit(f"error: {len(failed)} of {len(jobs)} jobs had a run that failed. Their logs are named above.")
+        sys.exit(f"error: {len(failed)} job(s) had a run that failed. Their logs are named above.")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from helpers import ROOT, ppo, read_rows
@@ -75,6 +76,10 @@ def stored(tmp_path_factory):
     return folder
 
 
+def released_columns(rows):
+    return [{name: value for name, value in row.items() if name != "common_distance"} for row in rows]
+
+
 def run(script, name, folder, steps, flags=""):
     script.train(
         script.parse_args([*f"{RUNS[name][1]} {flags} --total-timesteps {steps}".split(), "--run-dir", str(folder)])
@@ -93,7 +98,7 @@ def test_a_format_1_run_resumes_under_its_old_command_as_it_would_have(stored, t
     run(today, name, ours, 48)
     run(today, name, ours, 64)  # the folder is in today's format by now
     today.train(today.parse_args(["--resume", str(ours), "--total-timesteps", "80"]))
-    assert read_rows(ours) == run(released, name, theirs, 80)
+    assert released_columns(read_rows(ours)) == run(released, name, theirs, 80)
     assert read_metrics(ours / "metrics.csv")["global_step"].max() == 80
     if name in PROCGEN:
         states = [torch.load(copy / "checkpoint.pt")["agents"] for copy in (ours, theirs)]
@@ -109,7 +114,8 @@ def test_a_format_1_run_resumes_under_its_old_command_as_it_would_have(stored, t
 def test_two_flags_bring_back_the_released_results(stored, tmp_path, name, flags):
     released, today = load_script(stored / name / "script.py"), importlib.import_module(RUNS[name][0])
     old = " --encoder-init pytorch --reward-gamma 1" * (name in PROCGEN)
-    assert run(today, name, tmp_path / "a", 48, flags + old) == run(released, name, tmp_path / "b", 48, flags)
+    rows = released_columns(run(today, name, tmp_path / "a", 48, flags + old))
+    assert rows == run(released, name, tmp_path / "b", 48, flags)
 
 
 def test_a_format_1_run_refuses_a_value_that_it_never_had(stored, tmp_path):
@@ -118,7 +124,7 @@ def test_a_format_1_run_refuses_a_value_that_it_never_had(stored, tmp_path):
 
 
 def test_format_1_runs_are_evaluated_and_reported(stored, tmp_path):
-    for name in PROCGEN:
+    for name in RUNS:
         evaluate.main(evaluate.Args(shutil.copytree(stored / name, tmp_path / name), episodes=2))
     report.main(report.Args(tmp_path))
     page = (tmp_path / "report.md").read_text(encoding="utf-8")
@@ -127,6 +133,7 @@ def test_format_1_runs_are_evaluated_and_reported(stored, tmp_path):
         in page
     )
     assert "KL_own, alternate updates" in page and page.partition("## Robustness")[2].count("| fruitbot |") == 4
+    assert len(pd.read_csv(tmp_path / "wpo_spo.csv")) == len(RUNS) - len(PROCGEN)
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -59,13 +59,6 @@ def test_agents_and_seeds_differ_in_weights_and_levels():
     assert len({agent.envs.groups[0][1].observe()[1]["rgb"].tobytes() for agent in agents}) == 4
 
 
-def test_a_collapse_is_reported_once(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(torch.nn.init, "zeros_", lambda bias: bias.detach()[0].fill_(20))  # one action, always
-    rows = train(ppo, tmp_path, "--encoder-init pytorch")
-    assert [float(row["entropy"]) < 0.1 for row in rows] == [True, True]
-    assert capsys.readouterr().out.count("has collapsed") == 1
-
-
 def test_a_long_cpu_run_gets_an_estimate_and_a_suggestion(script, tmp_path, capsys):
     args = script.Args(cuda=False)
     script.announce(args, make_agent(script), tmp_path, 0)

@@ -125,6 +125,29 @@ def test_kl_is_an_exponential_tilt_at_distance_delta(seed):
     assert problem.weights.numpy() @ rel_entr(step.probs.numpy(), problem.probs.numpy()).sum(1) == pytest.approx(0.02)
 
 
+@pytest.mark.parametrize("step", [wpo_spo.wpo_step, lambda *given: wpo_spo.spo_step(*given, 100), wpo_spo.kl_step])
+def test_beta_is_solved_without_reading_from_the_device(step):
+    """A meta tensor has no values, so any read raises."""
+    shapes = (5, 3), (5, 3), (5,), (3, 3)
+    problem = wpo_spo.Problem(*(torch.empty(shape, dtype=torch.float64, device="meta") for shape in shapes))
+    solved = wpo_spo.bisect(lambda beta: step(problem, beta), problem.advantages, 0.1)
+    assert solved.probs.shape == (5, 3) and all(part.is_meta for part in solved)
+
+
+def test_a_callers_own_step_may_use_floats():
+    def step_at(beta):
+        return wpo_spo.Step(torch.ones(1, 1).double() / float(beta), 0.5 / float(beta), float(beta))
+
+    solved = wpo_spo.solve(step_at, torch.tensor([[0.0, 1.0]]).double(), 0.1)
+    assert (solved.probs.item(), solved.distance, solved.beta) == pytest.approx((0.2, 0.1, 5))
+    assert type(solved.distance) is type(solved.beta) is float
+
+
+def test_the_common_distance_is_the_mass_that_moved():
+    old, new = torch.tensor([[0.9, 0.05, 0.05]]), torch.tensor([[0.5, 0.15, 0.35]])
+    assert wpo_spo.common_distance(old, new).item() == pytest.approx(0.4)
+
+
 def test_a_tie_is_split():
     step = improve(Problem(tensor([[0.5, 0.5]]), tensor([[1, -1]]), tensor([1]), 1 - torch.eye(2).double()), "wpo", 0.1)
     assert step.beta == pytest.approx(2)

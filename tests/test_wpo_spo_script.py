@@ -6,6 +6,7 @@ import sys
 
 import filelock
 import gymnasium as gym
+import imageio.v3 as imageio
 import numpy as np
 import pytest
 import torch
@@ -51,8 +52,7 @@ register("OwnDict", spaces.Dict(x=spaces.Box(0, 1e4, (2,))), OFFSET, [{"x": x} f
 register("OwnBox", spaces.Discrete(2), spaces.Box(10, 14, (1, 1)), [0, 1], [10, 14], 1e3)
 register("Buttons", spaces.Discrete(2), spaces.MultiBinary(3), [0, 1], [0, 0])
 register("Unbounded", spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (1,)), [0, 1], [0, 0])
-register("Pixels", spaces.Box(0, 255, (8, 8, 3), np.uint8), OFFSET, [], [])
-register("Lists", spaces.Sequence(spaces.Discrete(2)), OFFSET, [], [])
+register("Lists", spaces.Sequence(spaces.Discrete(2)), OFFSET, [(), ()], [0, 0])
 register("Vast", spaces.Discrete(10**13), OFFSET, [0, 1], [0, 0])
 register("Broken", spaces.Discrete(2), OFFSET, [0, 1], [0, 0], float("nan"))
 gym.register("NeedsExtra-v0", needs_an_extra)
@@ -113,11 +113,55 @@ def test_a_truncated_step_keeps_its_true_next_observation():
         "0;1;4;\r\n;;;\r\n2; 0; 4.5;\r\n\r\n4;4;0;\r\n",
         "\ufeff0\t1\t4\n2\t0\t45e-1\n4\t4\t0.0\n\t\t\n",
         '# left, right, pickup\n"0", "1", "4"\n2, 0, 4.5  # from right\n4, 4, 0\n,,\n',
+        ",left,right,pickup\nleft,0,1,4\nright,2,0,4.5\npickup,4,4,0\n",
+        ",0,1,2\n0,0,1,4\n1,2,0,4.5\n2,4,4,0\n",
+        "0,1,2\n0,1,4\n2,0,4.5\n4,4,0\n",
+        "left\tright\tpick up\n0\t1\t4\n2\t0\t4.5\n4\t4\t0\n",
+        "go left 1,0,1,4\nright,2,0,4.5\n3 up,4,4,0\n",
+        'from / to;←;"right, #2";Pick up\r\n←;0;1;4\r\n"right, #2";2;0;4.5\r\npick up;4;4;0\r\n',
     ],
 )
 def test_cost_files_as_people_save_them(tmp_path, text):
     (path := tmp_path / "my costs.txt").write_bytes(text.encode())
     assert wpo_spo.read_cost_matrix(str(path), 3).tolist() == [[0, 1, 4], [2, 0, 4.5], [4, 4, 0]]
+
+
+@pytest.mark.parametrize(("unit", "shares", "warns"), [(1, "0.5% to 2%", False), (100, "0.005% to 0.02%", True)])
+def test_start_up_says_what_delta_can_move(tmp_path, capsys, unit, shares, warns):
+    np.savetxt(path := tmp_path / "costs.txt", unit * np.array([[0, 1, 4], [1, 0, 4], [4, 4, 0]]))
+    [row] = train(tmp_path / "run", "--env-id OwnTable-v0 --total-timesteps 64 --cost-matrix", path)
+    output = capsys.readouterr().out
+    assert f"moving {shares} of the probability" in output and ("next to none" in output) == warns
+    assert 0.005 / unit * 0.999 <= float(row["common_distance"]) <= 0.02 / unit * 1.001
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Box(0, 255, (8, 8, 3), np.uint8),
+        spaces.Box(0, 255, (8, 9), np.uint8),
+        spaces.Box(0, 1, (3, 8, 8)),
+        spaces.Dict(view=spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (8, 8))])),
+        spaces.Box(0, 1, (2, 50)),
+    ],
+    ids=["colour", "grey", "float", "nested", "no image"],
+)
+def test_every_kind_of_image_trains_with_a_warning(tmp_path, capsys, monkeypatch, space):
+    cues = [space.sample(), space.sample()]
+    spec = gym.envs.registration.EnvSpec(
+        "Seen-v0", lambda: Match(space, OFFSET, cues, [-1, 1]), disable_env_checker=True
+    )
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert len(train(tmp_path, "--env-id Seen-v0 --total-timesteps 64")) == 1
+    assert ("gives images" in capsys.readouterr().out) == (space.shape != (2, 50))
+
+
+def test_videos_show_a_played_episode_and_leave_training_as_it_was(tmp_path):
+    rows = train(tmp_path / "filmed", "--total-timesteps 128 --capture-video --no-torch-deterministic")
+    assert rows == train(tmp_path / "plain", "--total-timesteps 128")
+    assert sorted(path.name for path in tmp_path.glob("*/*.gif")) == ["step128.gif", "step64.gif"]
+    frames = imageio.imread(tmp_path / "filmed/step128.gif")
+    assert len(frames) > 5 and (frames[0] != frames[-1]).any()
 
 
 def test_a_cost_files_rows_are_the_old_actions(tmp_path):
@@ -142,6 +186,10 @@ def test_a_cost_files_rows_are_the_old_actions(tmp_path):
         ("0,,1\n1,0,1\n1,1,0", "line 1, column 2: '' is not a number"),
         ("0;1,5;1\n1;0;1\n1;1;0", "'1,5' is not a number. Write decimals with a point"),
         ("", "ends after 0 row"),
+        (",a,b,c\nb,0,1,1\na,1,0,1\nc,1,1,0", "line 2: row 1 is 'b'. Give rows the header's order"),
+        (",a,b,c\na,0,1,1\nb,1,0,1\nc,1,1,7", "line 4, column 4: the diagonal"),
+        ("0,1,x\n1,0,1\n1,1,0", "line 1, column 3: 'x' is not a number"),
+        ('0,"1,5",1\n1,0,1\n1,1,0', "line 1, column 2: .* Write decimals with a point"),
     ],
 )
 def test_bad_cost_files_are_refused_with_the_place(tmp_path, text, message):
@@ -160,7 +208,8 @@ def test_bad_cost_files_are_refused_with_the_place(tmp_path, text, message):
         ("--env-id NeedsExtra-v0", "pip install it"),
         ("--env-id Buttons-v0", "MultiBinary actions. Wrap it"),
         ("--env-id Unbounded-v0", "finite bounds"),
-        ("--env-id Pixels-v0", "images"),
+        ("--env-id procgen:procgen-coinrun-v0", "Use ppo_procgen.py"),
+        ("--env-id OwnTable-v0 --capture-video", "no render mode rgb_array"),
         ("--env-id Lists-v0", "Sequence observations"),
         ("--env-id Vast-v0", "GB of memory"),
         ("--env-id Pendulum-v1 --cost-matrix costs.csv", "for discrete actions"),

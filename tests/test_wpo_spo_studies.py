@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,9 +15,9 @@ import pytest
 
 import wpo_spo
 from benchmark import wpo_spo_studies as studies
-from benchmark.studies import envs
-from benchmark.studies.plan import BASELINES, PRESETS, on_task
-from benchmark.studies.report import write_report
+from benchmark.studies import envs, geometry
+from benchmark.studies.plan import BASELINES, DELTAS, PRESETS, on_task
+from benchmark.studies.report import choose_delta, write_report
 from benchmark.studies.worker import train_all
 
 
@@ -62,6 +63,36 @@ def test_the_report_weighs_episodes_and_leaves_out_unfinished_runs(tmp_path):
     assert "seed 4: at step 95,000 of 100,000" in page and "seed 5: not started" in page
 
 
+def test_delta_is_chosen_on_other_seeds_than_those_reported(tmp_path):
+    def write(variant, value):
+        for seed in variant.seed_range:
+            variant.run_dir(tmp_path, seed).mkdir(parents=True)
+            text = f"global_step,train_return,train_episodes,common_distance\n512,{value},1,0.1\n99840,0,1,0.4\n"
+            (variant.run_dir(tmp_path, seed) / "metrics.csv").write_text(text)
+
+    variant = replace(on_task("Taxi-v4", "KL", "kl", seeds=2), tuning_seeds=2)
+    for trial in variant.trials():
+        assert choose_delta(variant, tmp_path) == variant and not set(trial.seed_range) & set(variant.seed_range)
+        write(trial, 8 if trial.chosen_delta == DELTAS[3] else 2)
+        write(variant.with_delta(trial.chosen_delta), 4 if trial.chosen_delta == DELTAS[3] else 100)
+    assert wpo_spo.parse_args(choose_delta(variant, tmp_path).command(tmp_path, 1)[1:]).delta == DELTAS[3]
+    write_report({"tables": [variant]}, tmp_path)
+    row = pd.read_csv(tmp_path / "tables.csv").iloc[0]
+    assert (row["delta"], row["whole_run_mean"], row["moved"]) == (DELTAS[3], 2, 0.25)
+
+
+def test_kl_is_in_every_comparison_of_methods():
+    for study, variants in PRESETS["full"]().items():
+        with_kl = {variant.panel for variant in variants if variant.label == "KL"}
+        assert with_kl == {variant.panel for variant in variants} or study == "beta"
+
+
+def test_wpo_takes_the_cheap_action_first_and_kl_the_best():
+    assert geometry.updates("wpo", 100, np.array([0.5]))[0] == pytest.approx([0.4, 0.55, 0.05])
+    _, right, pickup = geometry.updates("kl", 100, np.array([0.5]))[0]
+    assert pickup > 3 * right
+
+
 def test_a_failed_run_does_not_stop_its_job(tmp_path):
     good = shlex.join(["wpo_spo", "--env-id", "Taxi-v4", "--total-timesteps", "512", "--run-dir", str(tmp_path)])
     assert train_all(["wpo_spo --algo ppo", good]) == ["wpo_spo --algo ppo"]
@@ -94,8 +125,11 @@ def test_the_smoke_preset_runs_from_any_folder(tmp_path):
     assert done.returncode == 0, done.stderr
     out = tmp_path / "my results"
     assert "Left out" not in (out / "report.md").read_text(encoding="utf-8")
+    assert len(pd.read_csv(out / "grid_tuning.csv").dropna(subset="whole_run_mean")) == 3 * len(DELTAS)
     for study in (
         "returns",
+        "tables",
+        "networks",
         "grid",
         "beta",
         "lambda",

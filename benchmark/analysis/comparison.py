@@ -44,14 +44,19 @@ class Comparison:
         """Whether every run has the mode, levels and length of one of PROTOCOLS, to within an iteration."""
         mode, levels, steps = PROTOCOLS[protocol]
         tasks = {(run.settings["distribution_mode"], run.settings["num_levels"]) for run in self.runs}
-        return tasks == {(mode, levels)} and 0.99 * steps <= self.steps <= 1.01 * steps
+        return (
+            tasks == {(mode, levels)}
+            and bool(RANGES.keys() & self.games)
+            and 0.99 * steps <= self.steps <= 1.01 * steps
+        )
 
     def protocol(self) -> str:
         """For captions."""
-        tasks = {(run.settings["distribution_mode"], run.settings["num_levels"] or "all") for run in self.runs}
-        levels = " or ".join(
-            sorted(f"{mode} mode, {levels} training level{'s' * (levels != 1)}" for mode, levels in tasks)
-        )
+        tasks = {
+            (f"{run.settings['distribution_mode']} mode, " * (run.game in RANGES), run.settings["num_levels"] or "all")
+            for run in self.runs
+        }
+        levels = " or ".join(sorted(f"{mode}{levels} training level{'s' * (levels != 1)}" for mode, levels in tasks))
         return f"{levels}, {self.steps:,} steps, {self.scores['seed'].nunique()} seed(s)"
 
     def series(self) -> dict[str, tuple[str, int]]:
@@ -223,7 +228,7 @@ def compare(
     shared = [
         g for g, rows in by_game.items() if rows["method"].nunique() == len(methods) and rows["low"].notna().all()
     ]
-    if others := [game for game in by_game if game not in shared]:
+    if (others := [game for game in by_game if game not in shared]) and RANGES.keys() & by_game:
         reason = "a method lacks it, or its mode has no published range of returns"
         warnings.append(f"Normalised scores leave out {', '.join(others)}: {reason}.")
     return Comparison(runs, steps, edges, methods, list(by_game), shared, scores, warnings, shown)

@@ -113,11 +113,12 @@ def games_figure(comparison: Comparison, split: str, path: Path, titles: bool = 
                 plot_band(ax, comparison.edges[1:], curves(rows), label, **style(comparison, method, agent))
         if (runs := published_curves(comparison, game, split)) is not None:
             draw_published(ax, runs)
-        ax.set(title=game, xlabel="steps", ylabel="" if index % columns else f"{split} return")
+        ax.set(title=game.rpartition(":")[2], xlabel="steps", ylabel="" if index % columns else f"{split} return")
     finish(figure, comparison, f"{split.capitalize()} levels" * titles, path)
 
 
 def write_figures(comparison: Comparison, out: Path, titles: bool = True) -> None:
-    aggregate_figure(comparison, out / "figure1", titles)
+    if comparison.shared_games:
+        aggregate_figure(comparison, out / "figure1", titles)
     games_figure(comparison, "test", out / "figure5", titles)
     games_figure(comparison, "train", out / "figure6", titles)

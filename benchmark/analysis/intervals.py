@@ -1,4 +1,4 @@
-"""Scores with 95% bootstrap intervals. Aggregates over games follow Agarwal et al. (2021)."""
+"""Scores with 95% intervals. Aggregates over games follow Agarwal et al. (2021)."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -39,6 +39,18 @@ def mean(values: np.ndarray) -> Estimate:
 
 def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
     return estimate(lambda x, y: x.mean(-1) - y.mean(-1), [first, second])
+
+
+def student(values: np.ndarray, baseline: np.ndarray | None = None) -> Estimate:
+    """A mean, or its excess over a baseline's, with a t interval (Welch's). On few seeds a bootstrap is too narrow."""
+    samples = [values] if baseline is None else [values, baseline]
+    if not all(map(len, samples)):
+        return Estimate(None)
+    value = float(np.mean(values) - (0 if baseline is None else np.mean(baseline)))
+    if min(map(len, samples)) < 2 or not any(map(np.ptp, samples)):
+        return Estimate(value)
+    test = stats.ttest_1samp(values, 0) if baseline is None else stats.ttest_ind(values, baseline, equal_var=False)
+    return Estimate(value, *map(float, test.confidence_interval()))
 
 
 def interquartile_mean(scores_by_game: Sequence[np.ndarray]) -> Estimate:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmark.analysis.published import RANGES
+
 LABEL = "published: OpenAI's PPO (range of 3 runs)"
 PROTOCOLS = {("easy", 200), ("hard", 500)}
 
@@ -25,7 +27,7 @@ def first_million(game: str, measure: str) -> pd.DataFrame:
 def returns(settings: dict[str, Any], game: str, split: str, steps: int) -> pd.DataFrame | None:
     """The finest curves that cover `steps`, indexed by the ends of their bins. None for any other protocol."""
     mode, levels = settings["distribution_mode"], settings["num_levels"]
-    if (mode, levels) not in PROTOCOLS:
+    if (mode, levels) not in PROTOCOLS or game not in RANGES:
         return None
     early = first_million(game, "train_return")
     if (mode, split) == ("easy", "train") and steps <= early.index.max():

@@ -16,7 +16,7 @@ SCORES = (
 )
 ROBUSTNESS = (
     "From evaluate.py, with 95% intervals over episodes. A shift is the KL, in nats, between the policy on a frame "
-    "and on its twin. Read it with the entropy: a uniform policy (2.71) shifts by nothing."
+    "and on its twin. Read it with the entropy: a uniform policy (2.71 on Procgen) shifts by nothing."
 )
 
 
@@ -82,7 +82,8 @@ def evaluation_rows(run: Run) -> list[list[str]]:
         row += [str(evaluation["episodes"])]
         row += [Estimate(**agent[name]).text() for name in ("train_return", "unseen_return", "gap", "entropy")]
         for twin in ("background", "assets"):
-            row += [Estimate(**agent["policy_shift"][twin][name]).text() for name in ("kl", "agreement")]
+            shift = agent["policy_shift"].get(twin)  # only Procgen has twins
+            row += [Estimate(**shift[name]).text() if shift else "–" for name in ("kl", "agreement")]
         rows.append(row)
     return rows
 
@@ -111,18 +112,18 @@ def make_page(comparison: Comparison, tables: str, baseline: str | None, aggrega
         runs_table(by_method),
         *old_defaults_note(by_method),
         "## Figures",
-        "![Figure 1: normalised return on train and test levels](figure1.png)",
+        *["![Figure 1: normalised return on train and test levels](figure1.png)"] * bool(comparison.shared_games),
         "![Figure 5: test return on each game](figure5.png)",
         "![Figure 6: train return on each game](figure6.png)",
         "## Table 1",
         f"The whole-run mean gives equal weight to {len(comparison.edges) - 1} ranges of steps, "
         "and interpolates any in which no episode ended.",
         tables,
-        "## Normalised scores",
-        SCORES + ("" if baseline else " There is no PPO to compare with: name a method with --baseline."),
-        *filter(None, [aggregates]),
     ]
-    for measure in reversed(MEASURES):
-        title = f"Of the {measure.replace('_', '-')} return, over {listed(comparison.shared_games) or 'no game'}:"
-        parts += [markdown(title), scores_table(comparison, measure, baseline)]
+    if comparison.shared_games:
+        advice = "" if baseline else " There is no PPO to compare with: name a method with --baseline."
+        parts += ["## Normalised scores", SCORES + advice, *filter(None, [aggregates])]
+        for measure in reversed(MEASURES):
+            title = f"Of the {measure.replace('_', '-')} return, over {listed(comparison.shared_games)}:"
+            parts += [markdown(title), scores_table(comparison, measure, baseline)]
     return "\n\n".join([*parts, *robustness_section(runs), "## Settings", *settings_section(by_method)]) + "\n"

@@ -59,4 +59,4 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "HarmlessMaze-v0": {"red_reward": 0.0},
 }
 for name, options in VARIANTS.items():
-    gym.register(name, Maze, max_episode_steps=EPISODE_STEPS, kwargs=options)
+    gym.register(name, f"{__name__}:Maze", max_episode_steps=EPISODE_STEPS, kwargs=options)

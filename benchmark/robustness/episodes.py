@@ -1,7 +1,5 @@
 """Play whole episodes with a policy, and measure how it shifts on twins of its frames."""
 
-import contextlib
-import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,15 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-with contextlib.redirect_stderr(io.StringIO()):  # Procgen imports gym, which prints a deprecation banner
-    from procgen import ProcgenGym3Env
+from ppo_procgen import GymnasiumEnvs, ProcgenGym3Env, is_gymnasium
 
 # With one seed and the same actions, an env with either option stays in lockstep with the original.
 TWINS = {"background": {"use_backgrounds": False}, "assets": {"use_monochrome_assets": True}}
 ENVS_AT_ONCE = 64
 FILM_FRAMES = 300
 
-Policy = Callable[[np.ndarray], np.ndarray]  # (batch, 64, 64, 3) uint8 frames to (batch, actions) logits
+Policy = Callable[[np.ndarray], np.ndarray]  # (batch, height, width, colours) uint8 frames to (batch, actions) logits
 
 
 @dataclass
@@ -26,7 +23,7 @@ class Episodes:
     means: dict[str, np.ndarray]
     """for each episode, the mean over its frames of entropy, and of TWIN_kl, TWIN_agreement and TWIN_entropy"""
     film: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
-    """the first episode: (views, 64, 64, 3) frames and (views, actions) probabilities for each step"""
+    """the first episode: (views, height, width, colours) frames and (views, actions) probabilities for each step"""
 
 
 def frame_measures(logprobs: np.ndarray, twins: list[str]) -> dict[str, np.ndarray]:
@@ -40,12 +37,18 @@ def frame_measures(logprobs: np.ndarray, twins: list[str]) -> dict[str, np.ndarr
     return measures
 
 
+def make_envs(num: int, seed: int, env_name: str, distribution_mode: str = "hard", **options: Any) -> Any:
+    if is_gymnasium(env_name):
+        return GymnasiumEnvs(env_name, num, seed, **options)
+    return ProcgenGym3Env(num, env_name, rand_seed=seed, distribution_mode=distribution_mode, **options)
+
+
 def play_batch(
     policy: Policy, num: int, options: dict[str, Any], twins: list[str], rng: np.random.Generator
 ) -> Episodes:
     """Exactly one episode from each env. Taking the first episodes to end would favour short ones."""
     seed = int(rng.integers(2**31))
-    envs = [ProcgenGym3Env(num, rand_seed=seed, **options, **twin) for twin in ({}, *(TWINS[name] for name in twins))]
+    envs = [make_envs(num, seed, **options | twin) for twin in ({}, *(TWINS[name] for name in twins))]
     returns, lengths, playing = np.zeros(num), np.zeros(num), np.ones(num, bool)
     totals: dict[str, np.ndarray] = {}
     film: list[tuple[np.ndarray, np.ndarray]] = []

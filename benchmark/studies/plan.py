@@ -16,13 +16,15 @@ TASKS = {  # steps, and the return that the defaults should reach
     "Hopper-v5": (1_000_000, 2000),
 }
 SMALL_TASKS = list(TASKS)[:-1]
-DELTAS = (0.02, 0.1, 0.5)  # equal δ is not an equal step across metrics, so every method gets the same choice
+DELTAS = (0.002, 0.01, 0.04, 0.15, 0.6)  # equal δ is not an equal step, so each method takes its best of these
+FIRST_TUNING_SEED = 101
+ALGOS = ("wpo", "spo", "kl")
 BASELINES = "benchmark.studies.sb3"
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One curve: a method on a task, over seeds 1 to `seeds`."""
+    """One curve: a method on a task, over `seeds` seeds."""
 
     panel: str
     label: str
@@ -33,6 +35,22 @@ class Variant:
     flags: tuple[str, ...]
     module: str = "wpo_spo"
     batch_size: int = 512  # steps in an iteration
+    first_seed: int = 1
+    tuning_seeds: int = 0  # if any, δ is still to be chosen, on this many other seeds
+    chosen_delta: float | None = None
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
+
+    def with_delta(self, delta: float) -> "Variant":
+        flags = (*self.flags, "--delta", str(delta))
+        return replace(self, name=f"{self.name}-delta{delta}", flags=flags, tuning_seeds=0, chosen_delta=delta)
+
+    def trials(self) -> list["Variant"]:
+        """The runs that choose δ."""
+        on_other_seeds = replace(self, first_seed=FIRST_TUNING_SEED, seeds=self.tuning_seeds)
+        return [on_other_seeds.with_delta(delta) for delta in DELTAS] if self.tuning_seeds else []
 
     @property
     def last_step(self) -> int:
@@ -56,53 +74,67 @@ def on_task(task: str, label: str, algo: str, seeds: int, **settings: object) ->
     return Variant(task, label, task, name, TASKS[task][0], seeds, ("--algo", algo, *flags))
 
 
-def on_toy(env_id: str, panel: str, algo: str, delta: float, samples: int, steps: int) -> Variant:
-    """Algorithm 1: each update sees only `samples` fresh steps."""
-    flags = f"--algo {algo} --delta {delta} --advantage gae --num-envs 1 --num-steps {samples}".split()
+def on_toy(env_id: str, panel: str, algo: str, delta: float | None, samples: int, steps: int) -> Variant:
+    """Algorithm 1: each update sees only `samples` fresh steps. Without `delta` it is tuned."""
+    flags = f"--algo {algo} --advantage gae --num-envs 1 --num-steps {samples}".split()
     if env_id == GRID_WORLD and algo != "kl":
         flags += ["--cost-matrix", COSTS_FILE]
-    name = f"{algo}-{delta}-{samples}"
-    return Variant(f"{panel}, δ = {delta}", algo.upper(), env_id, name, steps, 10, tuple(flags), batch_size=samples)
+    variant = Variant(panel, algo.upper(), env_id, f"{algo}-{samples}", steps, 10, tuple(flags), batch_size=samples)
+    if delta is None:
+        return replace(variant, tuning_seeds=5)
+    return replace(variant.with_delta(delta), panel=f"{panel}, δ = {delta}", name=f"{algo}-{delta}-{samples}")
+
+
+def at_best_delta(tasks: list[str], seeds: int, tuning_seeds: int) -> list[Variant]:
+    """Each trust region, with the replay critic and with Algorithm 1's on-policy advantages."""
+    critics: dict[str, dict[str, str]] = {"": {}, ", on-policy": {"advantage": "gae"}}
+    return [
+        replace(on_task(task, algo.upper() + suffix, algo, seeds, **settings), tuning_seeds=tuning_seeds)
+        for task in tasks
+        for suffix, settings in critics.items()
+        for algo in ALGOS
+    ]
 
 
 def full_studies() -> dict[str, list[Variant]]:
-    returns = [on_task(task, algo.upper(), algo, 5) for task in SMALL_TASKS for algo in ("wpo", "spo")]
+    returns = [on_task(task, algo.upper(), algo, 5) for task in SMALL_TASKS for algo in ALGOS]
     baselines = [
         replace(on_task(task, algo.upper(), algo, 3), module=BASELINES)
         for task in SMALL_TASKS
         for algo in ("ppo", "trpo", "a2c")
     ]
     schedules = ("optimal-then-decay", "optimal-then-fix", "decaying")
+    tables = at_best_delta(SMALL_TASKS[:2], 5, 2)
+    lambdas = [on_task("Taxi-v4", f"SPO, λ = {value}", "spo", 5, sinkhorn_lambda=value) for value in (1, 3, 10)]
     return {
         "returns": returns,
-        "hopper": [on_task("Hopper-v5", algo.upper(), algo, 1) for algo in ("wpo", "spo")],
+        "tables": tables,
+        "networks": at_best_delta(SMALL_TASKS[2:], 3, 1),
+        "hopper": [on_task("Hopper-v5", algo.upper(), algo, 3) for algo in ALGOS],
         "baselines": returns + baselines,
-        "grid": [
-            on_toy(GRID_WORLD, "Grid world", algo, delta, 50, 3000) for delta in DELTAS for algo in ("wpo", "spo", "kl")
-        ],
+        "grid": [on_toy(GRID_WORLD, "Grid world", algo, None, 50, 3000) for algo in ALGOS],
         "beta": [
             on_task(task, schedule, "wpo", 3, **({"beta_schedule": schedule} if schedule in schedules else {}))
             for task in ("Taxi-v4", "CartPole-v1")
             for schedule in ("optimal", *schedules)
         ],
-        "lambda": [
-            *(on_task("Taxi-v4", f"SPO, λ = {value}", "spo", 3, sinkhorn_lambda=value) for value in (1, 3, 10)),
-            on_task("Taxi-v4", "SPO, λ = 100", "spo", 3),
-            on_task("Taxi-v4", "WPO", "wpo", 3),
-        ],
+        "lambda": [*(replace(variant, tuning_seeds=2) for variant in lambdas), *tables[:3]],
         "nchain": [
-            on_toy(NCHAIN, f"NChain, {samples} samples", algo, delta, samples, 20_000)
-            for delta in DELTAS
+            on_toy(NCHAIN, f"NChain, {samples} samples", algo, None, samples, 20_000)
             for samples in (100, 250, 1000)
-            for algo in ("wpo", "kl")
+            for algo in ALGOS
         ],
     }
 
 
 def smoke_studies() -> dict[str, list[Variant]]:
-    """Every study but Hopper, on its first panel, cut to a length that shows only that it runs."""
+    """Every study but Hopper, on its first panel, cut to a length that shows only that it runs. One is tuned."""
     return {
-        study: [replace(v, steps=2048, seeds=1) for v in variants if v.panel == variants[0].panel]
+        study: [
+            replace(v, steps=2048, seeds=1, tuning_seeds=int(study == "grid"))
+            for v in variants
+            if v.panel == variants[0].panel
+        ]
         for study, variants in full_studies().items()
         if study != "hopper"
     }

@@ -16,6 +16,8 @@ from benchmark.studies.plan import TASKS, Variant
 BINS = 20
 TITLES = {
     "returns": "Returns with default hyperparameters",
+    "tables": "Tables, each method at its best δ",
+    "networks": "Networks, each method at its best δ",
     "hopper": "Hopper",
     "baselines": "Beside Stable-Baselines3 (slide 28)",
     "grid": "The grid world (slides 17 and 18)",
@@ -29,13 +31,14 @@ INTRODUCTION = """# WPO and SPO studies
 Returns are those of training episodes. The final return covers the episodes that end in the last tenth of a run. The
 whole-run mean weighs each twentieth of a run equally. ± is a standard error over seeds; a curve is the mean over seeds,
 in a band of one standard deviation. CPU seconds are a run's process time without start-up, as a median over seeds.
+A δ in a table had the best whole-run mean on other seeds. "Moved" is the mean `common_distance` of an update.
 """
 
 
 def read_seeds(variant: Variant, out: Path) -> tuple[list[pd.DataFrame], list[str]]:
     """The finished runs, and a note on each of the others, which are left out rather than averaged in."""
     tables, notes = [], []
-    for seed in range(1, variant.seeds + 1):
+    for seed in variant.seed_range:
         path, name = variant.run_dir(out, seed) / "metrics.csv", f"{variant.panel}, {variant.label}, seed {seed}"
         try:
             table = read_metrics(path)
@@ -58,6 +61,7 @@ def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]
     finals = pd.Series([final_return(table, variant.steps) for table in tables], dtype=float)
     whole_run = pd.Series([whole_run_mean(bin_returns(table, edges(variant))) for table in tables], dtype=float)
     seconds = pd.Series([table.iloc[-1].get("cpu_seconds") for table in tables], dtype=float)
+    moved = pd.Series([table["common_distance"].mean() for table in tables if "common_distance" in table], dtype=float)
     return {
         "task": variant.panel,
         "method": variant.label,
@@ -71,7 +75,18 @@ def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]
         "whole_run_mean": whole_run.mean(skipna=False),
         "whole_run_se": whole_run.sem(skipna=False),
         "cpu_seconds": seconds.median(),
+        "delta": variant.chosen_delta,
+        "moved": moved.mean(),
     }
+
+
+def choose_delta(variant: Variant, out: Path) -> Variant:
+    """At the δ whose trials have the best whole-run mean, the smallest of any that tie. Unchanged until they finish."""
+    read = [(trial, *read_seeds(trial, out)) for trial in variant.trials()]
+    if not read or any(notes for _, _, notes in read):
+        return variant
+    scores = pd.DataFrame([summarise(trial, tables) for trial, tables, _ in read])
+    return variant.with_delta(float(scores["delta"][scores["whole_run_mean"].fillna(-math.inf).idxmax()]))
 
 
 def number(value: float) -> str:
@@ -99,6 +114,9 @@ def markdown(summary: pd.DataFrame, with_targets: bool) -> str:
         else:
             cells["Final: mean"] = with_error(row["final_mean"], row["final_se"])
         cells["Whole-run mean"] = with_error(row["whole_run_mean"], row["whole_run_se"])
+        for title, column in (("δ", "delta"), ("Moved", "moved")):
+            if column in summary and summary[column].notna().any():
+                cells[title] = "n/a" if pd.isna(row[column]) else f"{row[column]:.2g}"
         rows.append(cells | {"CPU seconds": number(row["cpu_seconds"])})
     return markdown_table([list(rows[0]), *(list(row.values()) for row in rows)]) + "\n"
 
@@ -118,13 +136,14 @@ def draw(title: str, runs: dict[Variant, list[pd.DataFrame]]) -> Figure:
     for variant, tables in runs.items():
         if tables:
             curves = [fill_gaps(bin_returns(table, edges(variant))) for table in tables]
-            color = METHOD_COLORS.get(variant.label) or spare[labels.index(variant.label)]
-            style = "--" if variant.label == "SPO" else "-"  # WPO often lies right under it
+            method = variant.label.removesuffix(", on-policy")
+            color = METHOD_COLORS.get(method) or spare[labels.index(variant.label) % len(spare)]
+            style = ":" if method != variant.label else "--" if method == "SPO" else "-"  # WPO often lies under SPO
             lines[variant.label] = plot_band(
                 axes[variant.panel], edges(variant)[1:], curves, variant.label, color, ls=style
             )
     if lines:
-        figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=len(lines))
+        figure.legend(list(lines.values()), list(lines), loc="outside lower center", ncols=min(len(lines), 6))
     figure.suptitle(title)
     return figure
 
@@ -132,10 +151,14 @@ def draw(title: str, runs: dict[Variant, list[pd.DataFrame]]) -> Figure:
 def write_report(studies: dict[str, list[Variant]], out: Path) -> Path:
     page = [INTRODUCTION]
     for study, variants in studies.items():
-        read = {variant: read_seeds(variant, out) for variant in variants}
+        if trials := [trial for variant in variants for trial in variant.trials()]:
+            scores = pd.DataFrame([summarise(trial, read_seeds(trial, out)[0]) for trial in trials])
+            scores.to_csv(out / f"{study}_tuning.csv", index=False, float_format="%.6g")
+        chosen = [choose_delta(variant, out) for variant in variants]
+        read = {v: ([], [f"{v.panel}, {v.label}: no δ yet"]) if v.tuning_seeds else read_seeds(v, out) for v in chosen}
         runs = {variant: tables for variant, (tables, _) in read.items()}
         summary = pd.DataFrame([summarise(variant, tables) for variant, tables in runs.items()])
-        summary.to_csv(out / f"{study}.csv", index=False)
+        summary.to_csv(out / f"{study}.csv", index=False, float_format="%.6g")
         save_figure(draw(TITLES[study], runs), out / study)
         with_targets = study in ("returns", "hopper") and all(v.steps == TASKS[v.env_id][0] for v in variants)
         page += [f"## {TITLES[study]}\n", f"![{TITLES[study]}]({study}.png)\n", markdown(summary, with_targets)]

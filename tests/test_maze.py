@@ -1,0 +1,130 @@
+"""The maze, its measures, and the plan and report of its study."""
+
+import shlex
+from collections import Counter
+
+import gymnasium as gym
+import imageio.v3 as imageio
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import dual, ppo, train
+from scipy import stats
+
+from benchmark import reproduce
+from benchmark.analysis.intervals import student
+from benchmark.maze import env, measures, report
+from benchmark.sweeps.presets import HARMLESS_MAZE, MAZE, PLAIN_MAZE
+
+LEFT, UP, RIGHT, DOWN = range(4)
+
+
+def place(frames, color):
+    """Of the first cell that has the colour."""
+    return np.array(divmod((frames[:, ::2, ::2] == color).all(-1).reshape(len(frames), -1).argmax(1), env.SIDE)).T
+
+
+def towards_the_goal(frames):
+    return 50.0 * np.sign(place(frames, env.WHITE) - place(frames, env.GREEN)) @ np.array(env.MOVES).T
+
+
+@pytest.mark.parametrize(
+    ("env_id", "actions", "rewards"),
+    [
+        (MAZE, [DOWN, RIGHT, RIGHT, UP], [0, 0, 0, 10]),
+        (MAZE, [UP, LEFT, RIGHT], [0, 0, -1]),
+        (HARMLESS_MAZE, [RIGHT, RIGHT], [0, 10]),
+        (MAZE, [LEFT] * 8, [0] * 8),
+    ],
+)
+def test_rewards_and_endings(env_id, actions, rewards):
+    maze = gym.make(env_id)
+    maze.reset(seed=0)
+    maze.unwrapped.scene = maze.unwrapped.scene._replace(agent=(0, 0), goal=(0, 2), red=((0, 1), (3, 3)))
+    steps = [maze.step(action) for action in actions]
+    assert [step[1] for step in steps] == rewards
+    assert [step[2] or step[3] for step in steps] == [False] * (len(actions) - 1) + [True]
+
+
+def test_a_level_has_one_layout_and_a_background_of_its_own():
+    frames = {env_id: [gym.make(env_id).reset(seed=seed)[0] for seed in (1, 1, 2)] for env_id in (MAZE, PLAIN_MAZE)}
+    (first, again, other), plain = frames[MAZE], frames[PLAIN_MAZE][0]
+    assert (first == again).all() and (first != other).any(-1).mean() > 0.7
+    assert (plain == first * (first.max(-1, keepdims=True) == 255)).all() and plain.any(-1).sum() == 4 * 4
+
+
+def test_each_shift_moves_only_a_policy_that_looks_at_that_thing():
+    scenes = [maze.scene for maze in measures.start(MAZE, range(50))]
+    by_goal = measures.shifts(towards_the_goal, scenes)
+    by_red = measures.shifts(lambda frames: np.tile(place(frames, env.RED), 2).astype(float), scenes)
+    assert [by_goal[f"{name}_kl"] > 0 for name in ("background", "red", "goal")] == [False, False, True]
+    assert [by_red[f"{name}_mass"] > 0 for name in ("background", "red", "goal")] == [False, True, False]
+    outputs = iter(np.log([[[0.7, 0.3]], [[0.2, 0.8]], [[0.7, 0.3]], [[0.7, 0.3]]]))
+    known = measures.shifts(lambda _: next(outputs), scenes[:1])
+    assert (known["background_kl"], known["background_mass"]) == pytest.approx((stats.entropy([7, 3], [2, 8]), 0.5))
+
+
+def test_training_and_unseen_returns_come_from_their_own_levels(monkeypatch):
+    monkeypatch.setattr(measures, "EPISODES", 60)
+    backgrounds = [maze.scene.background for maze in measures.start(HARMLESS_MAZE, range(7, 10))]
+
+    def by_heart(frames):
+        knows = [any((frame[::2, ::2] == b).all(-1).sum() > 8 for b in backgrounds) for frame in frames]
+        return towards_the_goal(frames) * np.where(knows, 1, -1)[:, None]
+
+    result = measures.measure(by_heart, ppo.Args(env_id=HARMLESS_MAZE, start_level=7, num_levels=3))
+    assert (result["train"], result["unseen"]) == (10, 0)
+
+
+def test_the_t_intervals():
+    assert student(np.array([1.0, 2, 3])) == pytest.approx((2, 2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-3)
+    half = 2.7764 * (2 / 3) ** 0.5  # equal variances and sizes give 4 degrees of freedom
+    assert student(np.array([4.0, 5, 6]), np.array([1.0, 2, 3])) == pytest.approx((3, 3 - half, 3 + half), abs=1e-3)
+
+
+def test_stability_looks_only_after_the_best_tenth():
+    rows = pd.DataFrame(
+        {"global_step": range(1, 11), "train_return": [1, 2, 9, 8, 5, 7, 8, 8, 8, 8], "train_episodes": 1}
+    )
+    assert report.lowest_after_best(rows) == (9, 5)
+
+
+def test_the_plan_has_its_seeds_and_the_papers_number_of_gradient_steps(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(reproduce, "describe_costs", lambda *_, **__: "")
+    reproduce.main(
+        [
+            "--preset",
+            "maze",
+            "--dry-run",
+            "--out",
+            str(tmp_path),
+            "--methods",
+            "ppo",
+            reproduce.PRESETS["maze"].methods[-1],
+        ]
+    )
+    commands = [shlex.split(line)[2:] for line in capsys.readouterr().out.splitlines()[1:]]
+    runs = [dual.parse_args(command) for command in commands]
+    counts = {("ppo", MAZE): 10, ("ppo", PLAIN_MAZE): 5, ("ppo", HARMLESS_MAZE): 5, ("attack-js-long", MAZE): 2}
+    assert Counter((run.exp_name, run.env_id) for run in runs) == counts
+    long = next(run for run in runs if run.exp_name == "attack-js-long")
+    assert 73_000 <= dual.num_iterations(long) * long.update_epochs * long.num_minibatches < 74_000
+
+
+def test_the_report_draws_every_part_and_names_what_it_leaves_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(measures, "EPISODES", 8)
+    cases = [
+        ("ppo", MAZE, 1),
+        ("ppo", MAZE, 2),
+        ("ppo", HARMLESS_MAZE, 1),
+        ("a|b", MAZE, 1),
+        ("attack-js-long", MAZE, 1),
+    ]
+    folders = {case: tmp_path / str(number) for number, case in enumerate(cases)}
+    for (method, env_id, seed), folder in folders.items():
+        train(ppo if method == "ppo" else dual, folder, f"--env-id {env_id} --seed {seed}")
+    page = report.write_report(folders | {("ppo", MAZE, 3): tmp_path / "none"}, tmp_path).read_text(encoding="utf-8")
+    runs = pd.read_csv(tmp_path / "maze.csv")
+    assert len(runs) == 5 and "seed 3, is left out" in page and "| a\\|b | 1 |" in page
+    assert f"| ppo | 2 | {runs['train'][:2].mean():.2f}" in page
+    assert all(imageio.imread(tmp_path / f).size for f in ("returns.png", "shifts.png", "stability.png", "agents.gif"))
