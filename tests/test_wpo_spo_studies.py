@@ -81,6 +81,35 @@ def test_delta_is_chosen_on_other_seeds_than_those_reported(tmp_path):
     assert (row["delta"], row["whole_run_mean"], row["moved"]) == (DELTAS[3], 2, 0.25)
 
 
+def test_baselines_get_our_tuning_effort_and_more_steps():
+    def effort(variant):
+        return [(trial.chosen_delta, trial.steps, trial.seed_range) for trial in variant.trials()]
+
+    study = PRESETS["full"]()["baselines"]
+    ours = {variant.panel: variant for variant in study if variant.label == "WPO"}
+    assert len(theirs := [variant for variant in study if variant.module == BASELINES]) == 15
+    for variant in theirs:
+        assert effort(variant) == effort(ours[variant.panel]) != [] and variant.steps > ours[variant.panel].steps
+
+
+def test_delta_sets_the_step_size_of_each_baseline():
+    pytest.importorskip("sb3_contrib")
+    from benchmark.studies.sb3 import Args, hyperparameters
+
+    assert hyperparameters(Args("", "trpo", delta=0.04))["target_kl"] == 0.04
+    assert hyperparameters(Args("", "a2c", "Taxi-v4", table=True, delta=0.04))["learning_rate"] == 0.004
+    assert hyperparameters(Args("", "ppo", "CartPole-v1", delta=0.04))["learning_rate"](0.5) == 0.002  # still annealed
+
+
+def test_a_longer_run_is_also_scored_at_our_length(tmp_path):
+    variant = replace(on_task("Taxi-v4", "PPO", "ppo", seeds=1), steps=300_000, tuning_steps=100_000)
+    variant.run_dir(tmp_path, 1).mkdir(parents=True)
+    rows = "global_step,train_return,train_episodes\n50000,-9,1\n95000,2,1\n200000,4,1\n300000,6,1\n"
+    (variant.run_dir(tmp_path, 1) / "metrics.csv").write_text(rows)
+    write_report({"baselines": [variant]}, tmp_path)
+    assert pd.read_csv(tmp_path / "baselines.csv").loc[0, ["median_at_our_length", "final_median"]].tolist() == [2, 6]
+
+
 def test_kl_is_in_every_comparison_of_methods():
     for study, variants in PRESETS["full"]().items():
         with_kl = {variant.panel for variant in variants if variant.label == "KL"}

@@ -20,6 +20,7 @@ DELTAS = (0.002, 0.01, 0.04, 0.15, 0.6)  # equal δ is not an equal step, so eac
 FIRST_TUNING_SEED = 101
 ALGOS = ("wpo", "spo", "kl")
 BASELINES = "benchmark.studies.sb3"
+BASELINES_LONGER = 3  # they are tuned at our length, then train this many times as long
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Variant:
     first_seed: int = 1
     tuning_seeds: int = 0  # if any, δ is still to be chosen, on this many other seeds
     chosen_delta: float | None = None
+    tuning_steps: int | None = None  # if not `steps`
 
     @property
     def seed_range(self) -> range:
@@ -49,7 +51,8 @@ class Variant:
 
     def trials(self) -> list["Variant"]:
         """The runs that choose δ."""
-        on_other_seeds = replace(self, first_seed=FIRST_TUNING_SEED, seeds=self.tuning_seeds)
+        steps = self.tuning_steps or self.steps
+        on_other_seeds = replace(self, first_seed=FIRST_TUNING_SEED, seeds=self.tuning_seeds, steps=steps)
         return [on_other_seeds.with_delta(delta) for delta in DELTAS] if self.tuning_seeds else []
 
     @property
@@ -96,22 +99,25 @@ def at_best_delta(tasks: list[str], seeds: int, tuning_seeds: int) -> list[Varia
     ]
 
 
+def as_baseline(ours: Variant, algo: str) -> Variant:
+    """Stable-Baselines3 on the task of `ours`, with as many trials, seeds and steps to choose its step size."""
+    table = ["--table"] * (ours.env_id in SMALL_TASKS[:2])
+    variant = replace(ours, label=algo.upper(), name=algo, flags=("--algo", algo, *table), module=BASELINES)
+    return replace(variant, seeds=3, steps=BASELINES_LONGER * ours.steps, tuning_steps=ours.steps)
+
+
 def full_studies() -> dict[str, list[Variant]]:
     returns = [on_task(task, algo.upper(), algo, 5) for task in SMALL_TASKS for algo in ALGOS]
-    baselines = [
-        replace(on_task(task, algo.upper(), algo, 3), module=BASELINES)
-        for task in SMALL_TASKS
-        for algo in ("ppo", "trpo", "a2c")
-    ]
     schedules = ("optimal-then-decay", "optimal-then-fix", "decaying")
-    tables = at_best_delta(SMALL_TASKS[:2], 5, 2)
+    tables, networks = at_best_delta(SMALL_TASKS[:2], 5, 2), at_best_delta(SMALL_TASKS[2:], 3, 1)
+    baselines = [as_baseline(v, algo) for v in tables + networks if v.label == "WPO" for algo in ("ppo", "trpo", "a2c")]
     lambdas = [on_task("Taxi-v4", f"SPO, λ = {value}", "spo", 5, sinkhorn_lambda=value) for value in (1, 3, 10)]
     return {
         "returns": returns,
         "tables": tables,
-        "networks": at_best_delta(SMALL_TASKS[2:], 3, 1),
+        "networks": networks,
         "hopper": [on_task("Hopper-v5", algo.upper(), algo, 3) for algo in ALGOS],
-        "baselines": returns + baselines,
+        "baselines": tables + networks + baselines,
         "grid": [on_toy(GRID_WORLD, "Grid world", algo, None, 50, 3000) for algo in ALGOS],
         "beta": [
             on_task(task, schedule, "wpo", 3, **({"beta_schedule": schedule} if schedule in schedules else {}))

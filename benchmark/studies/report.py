@@ -60,6 +60,8 @@ def edges(variant: Variant) -> np.ndarray:
 def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]:
     finals = pd.Series([final_return(table, variant.steps) for table in tables], dtype=float)
     whole_run = pd.Series([whole_run_mean(bin_returns(table, edges(variant))) for table in tables], dtype=float)
+    early = variant.tuning_steps or variant.steps
+    earlier = pd.Series([final_return(table, early) for table in tables], dtype=float)
     seconds = pd.Series([table.iloc[-1].get("cpu_seconds") for table in tables], dtype=float)
     moved = pd.Series([table["common_distance"].mean() for table in tables if "common_distance" in table], dtype=float)
     return {
@@ -77,6 +79,7 @@ def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]
         "cpu_seconds": seconds.median(),
         "delta": variant.chosen_delta,
         "moved": moved.mean(),
+        "median_at_our_length": earlier.median(skipna=False) if early < variant.steps else math.nan,
     }
 
 
@@ -114,9 +117,10 @@ def markdown(summary: pd.DataFrame, with_targets: bool) -> str:
         else:
             cells["Final: mean"] = with_error(row["final_mean"], row["final_se"])
         cells["Whole-run mean"] = with_error(row["whole_run_mean"], row["whole_run_se"])
-        for title, column in (("δ", "delta"), ("Moved", "moved")):
+        for title, column in (("δ", "delta"), ("Moved", "moved"), ("At our length: median", "median_at_our_length")):
             if column in summary and summary[column].notna().any():
-                cells[title] = "n/a" if pd.isna(row[column]) else f"{row[column]:.2g}"
+                text = number if column == "median_at_our_length" else "{:.2g}".format
+                cells[title] = "n/a" if pd.isna(row[column]) else text(row[column])
         rows.append(cells | {"CPU seconds": number(row["cpu_seconds"])})
     return markdown_table([list(rows[0]), *(list(row.values()) for row in rows)]) + "\n"
 

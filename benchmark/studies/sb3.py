@@ -61,6 +61,12 @@ UNTUNED: dict[str, dict[str, Any]] = {
     "trpo": dict(n_envs=8, n_steps=256),
     "a2c": dict(n_envs=8),
 }
+# A linear layer on one-hot states is a table, which wpo_spo.py learns too. Rewards are scaled.
+TABLES: dict[str, dict[str, Any]] = {
+    "ppo": dict(n_envs=16, n_steps=32, batch_size=512, n_epochs=4),
+    "trpo": dict(n_envs=16, n_steps=128, batch_size=512, learning_rate=0.03, n_critic_updates=4),
+    "a2c": dict(n_envs=16, n_steps=8),
+}
 
 
 @dataclass
@@ -75,6 +81,21 @@ class Args:
     """training steps"""
     seed: int = 1
     """seeds the networks, the actions and the envs"""
+    table: bool = False
+    """learn a table in place of a network; for discrete observations"""
+    delta: float | None = None
+    """the step size: TRPO's bound on the KL, or ten times the learning rate of PPO and A2C (default: the settings')"""
+
+
+def hyperparameters(args: Args) -> dict[str, Any]:
+    options = dict(PUBLISHED.get((args.algo, args.env_id), UNTUNED[args.algo]))
+    if args.table:
+        options = dict(TABLES[args.algo], normalize=True, gae_lambda=0.5, policy_kwargs=dict(net_arch=[]))
+    if args.delta is not None and args.algo == "trpo":
+        options["target_kl"] = args.delta
+    elif args.delta is not None:
+        options["learning_rate"] = (to_zero if callable(options.get("learning_rate")) else float)(args.delta / 10)
+    return options
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
@@ -85,17 +106,19 @@ def train(args: Args) -> None:
     folder = Path(args.run_dir)
     settings = {name: value for name, value in asdict(args).items() if name != "run_dir"}
     if (folder / "config.json").exists():
-        if json.loads((folder / "config.json").read_bytes())["settings"] != settings:
+        if Args(args.run_dir, **json.loads((folder / "config.json").read_bytes())["settings"]) != args:
             raise wpo_spo.RunError(f"--run-dir {folder} holds a run with other settings")
         return
 
     torch.set_num_threads(1)
-    options = dict(PUBLISHED.get((args.algo, args.env_id), UNTUNED[args.algo]))
+    options = hyperparameters(args)
     make_env = partial(wpo_spo.make_env, wpo_spo.Args(env_id=args.env_id))  # the same time limits as our runs
     envs: VecEnv = make_vec_env(make_env, options.pop("n_envs"), seed=wpo_spo.derive_seed(args.seed))
     if options.pop("normalize", False):
-        envs = VecNormalize(envs, gamma=options.get("gamma", 0.99))
+        envs = VecNormalize(envs, norm_obs=not args.table, gamma=options.get("gamma", 0.99))
     model = ALGORITHMS[args.algo]("MlpPolicy", envs, seed=wpo_spo.derive_seed(args.seed), device="cpu", **options)
+    if args.table:  # a bias that all states share would rule out Taxi's pickup everywhere, for its fine in most
+        model.policy.action_net.bias = model.policy.value_net.bias = None
     rows, start = [], time.process_time()
 
     def record(rollout: dict[str, Any], _: dict[str, Any]) -> bool:
