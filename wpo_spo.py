@@ -1059,7 +1059,8 @@ def split_cells(line: str) -> list[str]:
     """At semicolons, commas or blanks, and without any # comment. A name keeps its words together."""
     text = re.sub(r'"([^"]*)"', lambda cell: re.sub(r"[\s,;#]+", "-", cell[1].strip()), line)
     text = text.partition("#")[0].strip(",; \t")
-    text = re.sub(r"(?<=[^\W\d]) +(?=\w)|(?<=\d) +(?=[^\W\d])", "-", text) if re.search("[,;\t]", text) else text
+    if re.search("[,;\t]", text):
+        text = re.sub(r"(?<=[^\d\s,;.]) +(?=[^\s,;])|(?<=[\d.]) +(?=[^\d\s,;.+-])", "-", text)
     return re.split(r" *[;\t] *" if re.search("[;\t]", text) else r"\s*,\s*|\s+", text) if text else []
 
 
@@ -1150,6 +1151,7 @@ def film_episode(args: Args, seed: int, actions: Iterable[Any]) -> bytes:
     with make_env(args) as env:
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise RunError(f"{args.env_id} cannot be filmed: it has no render mode rgb_array")
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error where there is no display
     with make_env(args, render_mode="rgb_array") as env:
         env.reset(seed=seed)
         try:

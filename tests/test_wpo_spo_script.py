@@ -117,6 +117,7 @@ def test_a_truncated_step_keeps_its_true_next_observation():
         ",0,1,2\n0,0,1,4\n1,2,0,4.5\n2,4,4,0\n",
         "0,1,2\n0,1,4\n2,0,4.5\n4,4,0\n",
         "left\tright\tpick up\n0\t1\t4\n2\t0\t4.5\n4\t4\t0\n",
+        "go (left) now,0,1,4\nCafe\u0301 →,2,0,4.5\nNo. three,4,4,0\n",
         "go left 1,0,1,4\nright,2,0,4.5\n3 up,4,4,0\n",
         'from / to;←;"right, #2";Pick up\r\n←;0;1;4\r\n"right, #2";2;0;4.5\r\npick up;4;4;0\r\n',
     ],

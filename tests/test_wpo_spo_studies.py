@@ -78,7 +78,7 @@ def test_delta_is_chosen_on_other_seeds_than_those_reported(tmp_path):
     assert wpo_spo.parse_args(choose_delta(variant, tmp_path).command(tmp_path, 1)[1:]).delta == DELTAS[3]
     write_report({"tables": [variant]}, tmp_path)
     row = pd.read_csv(tmp_path / "tables.csv").iloc[0]
-    assert (row["delta"], row["whole_run_mean"], row["moved"]) == (DELTAS[3], 2, 0.25)
+    assert (row["delta"], row["whole_run_mean"], row["moved"]) == (DELTAS[3], 2, 0.1)
 
 
 def test_baselines_get_our_tuning_effort_and_more_steps():

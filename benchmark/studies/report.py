@@ -31,7 +31,8 @@ INTRODUCTION = """# WPO and SPO studies
 Returns are those of training episodes. The final return covers the episodes that end in the last tenth of a run. The
 whole-run mean weighs each twentieth of a run equally. ± is a standard error over seeds; a curve is the mean over seeds,
 in a band of one standard deviation. CPU seconds are a run's process time without start-up, as a median over seeds.
-A δ in a table had the best whole-run mean on other seeds. "Moved" is the mean `common_distance` of an update.
+A δ in a table had the best whole-run mean on other seeds. "Moved" is the mean `common_distance` of an update in the
+first tenth of a run, since a policy that has converged stands still.
 """
 
 
@@ -63,7 +64,8 @@ def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]
     early = variant.tuning_steps or variant.steps
     earlier = pd.Series([final_return(table, early) for table in tables], dtype=float)
     seconds = pd.Series([table.iloc[-1].get("cpu_seconds") for table in tables], dtype=float)
-    moved = pd.Series([table["common_distance"].mean() for table in tables if "common_distance" in table], dtype=float)
+    starts = [table.head(math.ceil(len(table) / 10)) for table in tables if "common_distance" in table]
+    moved = pd.Series([start["common_distance"].mean() for start in starts], dtype=float)
     return {
         "task": variant.panel,
         "method": variant.label,
