@@ -31,7 +31,9 @@ dev: setup .venv/.installed-dev
 .venv/.installed: requirements.txt constraints.txt
 	@bash install/venv.sh "$(PYTHON)"
 	@bash install/pytorch.sh .venv/bin/python
-	.venv/bin/python -m pip install -c constraints.txt -r requirements.txt
+	.venv/bin/python -m pip install --no-compile -c constraints.txt -r requirements.txt
+	@# pip would compile on one core. Some packages ship files that only a newer Python can parse.
+	@.venv/bin/python -m compileall -qq -j 0 .venv/lib || true
 	@touch $@
 
 .venv/.installed-dev: .venv/.installed pyproject.toml

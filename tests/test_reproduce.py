@@ -15,28 +15,32 @@ from benchmark.sweeps.jobs import Job
 from benchmark.sweeps.presets import PRESETS
 from benchmark.sweeps.runner import run_jobs, worker_environments
 
+RUNS = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 216, "easy": 144, "verify": 2}
+RUNS |= {"maze": 77, "maze-demo": 10}
+
 
 def reproduce_sh(folder, *flags):
-    command = ["bash", str(ROOT / "benchmark/reproduce.sh"), "--preset", "smoke", "--out", "my results", *flags]
+    flags = ("--preset", "smoke", "--seeds", "1", "--out", "my results", *flags)
+    command = ["bash", str(ROOT / "benchmark/reproduce.sh"), *flags]
     env = os.environ | {"PYTHON": sys.executable}
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
 
 def test_the_smoke_preset_runs_from_any_folder_and_a_users_scripts_join_it(tmp_path):
     out, done = tmp_path / "my results", reproduce_sh(tmp_path)
-    assert done.returncode == 0 and done.stdout.startswith("6 runs"), done.stderr
+    assert done.returncode == 0 and done.stdout.startswith("3 runs"), done.stderr
     assert "| dualadv (agent 1) | dualadv (agent 2) |" in (out / "report.md").read_text(encoding="utf-8")
     checkpoints = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/checkpoint.pt")}
 
     shutil.copy(ppo.__file__, tmp_path / "my ppo.py")
     (tmp_path / "broken.py").write_text("raise SystemExit('out of luck')")
-    done = reproduce_sh(tmp_path, "--seeds", "1", "--add", "broken.py", "my ppo.py")
+    done = reproduce_sh(tmp_path, "--add", "broken.py", "my ppo.py")
     log = out / "runs/starpilot__broken__1/log.txt"
     assert done.returncode == 1 and "To do: 2 runs" in done.stdout and str(log) in done.stderr
     assert "out of luck" in log.read_text()
     assert read_rows(out / "runs/starpilot__my%20ppo__1") == read_rows(out / "runs/starpilot__ppo__1")
     assert "Missing: broken on starpilot" in (out / "report.md").read_text(encoding="utf-8")
-    assert len(checkpoints) == 6 and checkpoints == {path: path.stat().st_mtime_ns for path in checkpoints}
+    assert len(checkpoints) == 3 and checkpoints == {path: path.stat().st_mtime_ns for path in checkpoints}
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -44,9 +48,7 @@ def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, mo
     monkeypatch.setattr(reproduce, "describe_costs", lambda *_, **__: "")
     reproduce.main(["--preset", preset.upper(), "--out", str(tmp_path / "a b"), "--dry-run", "--", "--gamma", "0.5"])
     summary, *commands = capsys.readouterr().out.splitlines()
-    count = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 216, "easy": 144, "verify": 2}[
-        preset
-    ]
+    count = RUNS[preset]
     assert summary.startswith(f"{count} runs") and len(set(commands)) == count and not list(tmp_path.iterdir())
     args = ppo.parse_args(shlex.split(commands[0])[2:])
     assert args.gamma == 0.5 and args.run_dir.startswith(str(tmp_path / "a b"))

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from ppo_procgen import GymnasiumEnvs, ProcgenGym3Env, is_gymnasium
 
 # With one seed and the same actions, an env with either option stays in lockstep with the original.
-TWINS = {"background": {"use_backgrounds": False}, "assets": {"use_monochrome_assets": True}}
+TWINS: dict[str, dict[str, Any]] = {"background": {"use_backgrounds": False}, "assets": {"use_monochrome_assets": True}}
 ENVS_AT_ONCE = 64
 FILM_FRAMES = 300
 

@@ -134,10 +134,13 @@ def full_studies() -> dict[str, list[Variant]]:
 
 
 def smoke_studies() -> dict[str, list[Variant]]:
-    """Every study but Hopper, on its first panel, cut to a length that shows only that it runs. One is tuned."""
+    """Every study but Hopper, on its first panel, cut to a length that shows only that it runs. One is tuned.
+
+    A baseline's 16 envs need 3200 steps to end an episode of Taxi.
+    """
     return {
         study: [
-            replace(v, steps=2048, seeds=1, tuning_seeds=int(study == "grid"))
+            replace(v, steps=3200 if v.module == BASELINES else 2048, seeds=1, tuning_seeds=int(study == "grid"))
             for v in variants
             if v.panel == variants[0].panel
         ]

@@ -59,7 +59,7 @@ PRESETS = {
             "attack-js-long": {MAZE: 2},
         },
     ),
-    "maze-demo": Preset(MAZE_FLAGS, ("ppo", "dualadv"), (MAZE,), needs_gpu=False),
+    "maze-demo": Preset(MAZE_FLAGS, ("ppo", "dualadv"), (MAZE,), (1, 2, 3, 4, 5), needs_gpu=False),
     "frontier": Preset(
         "--total-timesteps 50e6",
         methods=tuple(m + encoder for encoder in ("", "-impoola", "-impoola4") for m in ("ppo", "dualadv", "distill")),
