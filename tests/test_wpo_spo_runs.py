@@ -13,7 +13,7 @@ from benchmark.studies.envs import GRID_WORLD
 
 
 def test_sampled_and_greedy_returns_are_those_of_the_policy(tmp_path, capsys):
-    train(wpo_spo, tmp_path, f"--env-id {GRID_WORLD}")
+    train(wpo_spo, tmp_path, f"--env-id {GRID_WORLD} --gamma 0.5")
     state = torch.load(tmp_path / "checkpoint.pt")
     probs = state["agent"]["probs"]
     probs[:] = torch.tensor([0.0, 1, 0])  # right, to the prize of 10, and there a pickup
@@ -23,6 +23,8 @@ def test_sampled_and_greedy_returns_are_those_of_the_policy(tmp_path, capsys):
     evaluate.main(evaluate.Args(tmp_path, episodes=200))
     result = json.loads((tmp_path / "evaluation.json").read_text())
     assert result["greedy_return"] == {"value": 7, "low": 7, "high": 7}
+    assert result["greedy_length"]["value"] == 4
+    assert result["greedy_discounted_return"]["value"] == pytest.approx(-1 - 0.5 - 0.25 + 10 * 0.125)
     value, low, high = result["sampled_return"].values()
     error = 5 * (0.6 * 0.4 / 200) ** 0.5
     assert value == pytest.approx(0.6 * 7 + 0.4 * 2, abs=3 * error) and high - low == pytest.approx(4 * error, rel=0.15)

@@ -112,11 +112,12 @@ def full_studies() -> dict[str, list[Variant]]:
     tables, networks = at_best_delta(SMALL_TASKS[:2], 5, 2), at_best_delta(SMALL_TASKS[2:], 3, 1)
     baselines = [as_baseline(v, algo) for v in tables + networks if v.label == "WPO" for algo in ("ppo", "trpo", "a2c")]
     lambdas = [on_task("Taxi-v4", f"SPO, λ = {value}", "spo", 5, sinkhorn_lambda=value) for value in (1, 3, 10)]
+    hopper = [on_task("Hopper-v5", algo.upper(), algo, 3) for algo in ALGOS]
     return {
         "returns": returns,
         "tables": tables,
         "networks": networks,
-        "hopper": [on_task("Hopper-v5", algo.upper(), algo, 3) for algo in ALGOS],
+        "hopper": [replace(v, flags=(*v.flags, "--keep-every", "100000")) for v in hopper],
         "baselines": tables + networks + baselines,
         "grid": [on_toy(GRID_WORLD, "Grid world", algo, None, 50, 3000) for algo in ALGOS],
         "beta": [
