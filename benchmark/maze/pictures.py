@@ -86,9 +86,7 @@ def stability_figure(logs: dict[int, pd.DataFrame], steps_per_update: float) -> 
                 style, label = "-" if agent == 1 else "--", f"seed {seed}, agent {agent:.0f}"
                 ax.plot(rows["global_step"] / steps_per_update / 1e3, rows[column], style, c=color, lw=1, label=label)
         ax.set(title=titles[column], xlabel="gradient steps an agent, thousands")
-        ax.set_yscale("linear" if column in ("train_return", "entropy") else "log")
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter("")
+        ax.set_ylim(bottom=min(0, ax.get_ylim()[0]))
     figure.axes[0].legend()
     return figure
 
