@@ -25,7 +25,7 @@ from benchmark.sweeps.runner import run_jobs
 
 GAME, FLAGS = PRESETS["cpu"].games[0], PRESETS["cpu"].flags.split()
 GOALS = {1: 4.0, 2: 3.5}  # by the number of agents
-COLLAPSED_ENTROPY = 0.1  # where the scripts warn
+COLLAPSED_ENTROPY = 0.1  # on starpilot, which no short run solves, entropy alone tells
 BATCH_SIZE = 1024  # with FLAGS alone
 
 
