@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from unittest.mock import Mock
 
 import gymnasium as gym
 import imageio.v3 as imageio
@@ -113,9 +114,11 @@ def test_the_plan_has_its_seeds_and_the_papers_number_of_gradient_steps(tmp_path
 
 def test_the_report_draws_every_part_and_names_what_it_leaves_out(tmp_path, monkeypatch):
     monkeypatch.setattr(measures, "EPISODES", 8)
+    monkeypatch.setattr(report.pictures, "side_by_side", film := Mock(wraps=report.pictures.side_by_side))
     cases = [
         ("ppo", MAZE, 1),
         ("ppo", MAZE, 2),
+        ("ppo", PLAIN_MAZE, 1),
         ("ppo", HARMLESS_MAZE, 1),
         ("a|b", MAZE, 1),
         ("attack-js-long", MAZE, 1),
@@ -125,6 +128,7 @@ def test_the_report_draws_every_part_and_names_what_it_leaves_out(tmp_path, monk
         train(ppo if method == "ppo" else dual, folder, f"--env-id {env_id} --seed {seed}")
     page = report.write_report(folders | {("ppo", MAZE, 3): tmp_path / "none"}, tmp_path).read_text(encoding="utf-8")
     runs = pd.read_csv(tmp_path / "maze.csv")
-    assert len(runs) == 5 and "seed 3, is left out" in page and "| a\\|b | 1 |" in page
+    assert list(film.call_args.args[0]) == ["ppo", "a|b"]  # those that trained on the maze that is filmed
+    assert len(runs) == 6 and "seed 3, is left out" in page and "| a\\|b | 1 |" in page
     assert f"| ppo | 2 | {runs['train'][:2].mean():.2f}" in page
     assert all(imageio.imread(tmp_path / f).size for f in ("returns.png", "shifts.png", "stability.png", "agents.gif"))

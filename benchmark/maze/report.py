@@ -105,10 +105,11 @@ def write_report(folders: dict[Case, Path], out: Path) -> Path:
         paths = shown.groupby("label")["folder"]
         logs = {str(label): [read_metrics(folder / "metrics.csv") for folder in own] for label, own in paths}
         save_figure(pictures.returns_figure(shown, logs), out / "returns")
-        pair = shown.drop_duplicates("label").head(2)
+        page.append("![Returns](returns.png)")
+    if len(pair := shown[shown["env_id"] == MAZE].drop_duplicates("label").head(2)):
         policies = {label: load_run(folder)[2][0] for label, folder in zip(pair["label"], pair["folder"])}
         (out / "agents.gif").write_bytes(pictures.side_by_side(policies))
-        page += ["![Returns](returns.png)", "![The first two methods on unseen levels](agents.gif)"]
+        page.append("![The first two methods on unseen levels](agents.gif)")
     page += [
         "## Shifts: KL, in nats",
         shifts_table(runs, "kl"),
