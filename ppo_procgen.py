@@ -125,14 +125,14 @@ class Args:
     """run encoders in bfloat16 (default: where the hardware has it)"""
     compile: tyro.conf.DisallowNone[bool | None] = None
     """compile the losses and the policy step (default: on CUDA; on CPU it is slower than eager)"""
-    cuda_graphs: bool = False
-    """replay the compiled policy step as a CUDA graph"""
+    cuda_graphs: tyro.conf.DisallowNone[bool | None] = None
+    """replay the compiled policy step as a CUDA graph (default: when compiling on CUDA)"""
     channels_last: bool = True
     """convolve frames in the layout that Procgen delivers"""
     uint8_frames: bool = True
     """store rollouts as bytes rather than as floats"""
-    pin_memory: bool = True
-    """copy frames to a GPU through pinned memory"""
+    pin_memory: bool = False
+    """copy frames to a GPU through pinned memory; slower where torch's threads compete with Procgen's"""
     fused_adam: bool = True
     """take each Adam step in one kernel"""
     reuse_memory: bool = True
@@ -501,8 +501,10 @@ import sysconfig
 import threading
 import time
 import uuid
+import warnings
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Collection, Set
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import get_args, get_origin, get_type_hints
@@ -520,10 +522,10 @@ NUM_ACTIONS = 15
 FORMAT_VERSION = 2
 FORMAT_1_SETTINGS = {"encoder_init": "pytorch", "reward_gamma": 1.0}  # what runs had before these flags existed
 COLLAPSED_ENTROPY = 0.1  # nats; on Procgen a uniform policy has 2.7
-AUTOMATIC = ("bf16", "compile", "blocked_layout")  # prepare() settles these for the machine
+AUTOMATIC = ("bf16", "compile", "cuda_graphs", "blocked_layout")  # prepare() settles these for the machine
 FREE_SETTINGS = {  # these may change when a run resumes
     *("exp_name", "torch_deterministic", "cuda", "track", "wandb_project_name", "wandb_entity", "capture_video"),
-    *("run_dir", "resume", "checkpoint_interval", "keep_every", "total_timesteps", "cuda_graphs", "channels_last"),
+    *("run_dir", "resume", "checkpoint_interval", "keep_every", "total_timesteps", "channels_last"),
     *("uint8_frames", "pin_memory", "fused_adam", "reuse_memory", "env_threads", "env_groups", *AUTOMATIC),
 }
 CHARTS = {  # TensorBoard's tags; every other column goes under losses/
@@ -769,6 +771,10 @@ class Conv(nn.Conv2d):
     """nn.Conv2d, and the same for bf16 inputs in oneDNN's layout, which nn.Conv2d refuses."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda and torch.compiler.is_compiling() and x.shape[1] < 8 and self.groups == 1:
+            zeros = (0, 8 - x.shape[1])  # cuDNN's fast kernels need eight channels
+            x, weight = (F.pad(t.permute(0, 2, 3, 1), zeros).permute(0, 3, 1, 2) for t in (x, self.weight))
+            return self._conv_forward(x, weight, self.bias)
         if not x.is_mkldnn:
             return convolve_small(self, x) if x.shape[-2] * x.shape[-1] <= 16 else super().forward(x)
         weight, bias = self.weight.to(x.dtype), None if self.bias is None else self.bias.to(x.dtype)
@@ -790,30 +796,32 @@ def convolve_small(conv: Conv, x: Tensor) -> Tensor:
     return nn.Conv2d.forward(conv, x)
 
 
-@torch.library.custom_op(re.sub(r"\W", "_", f"pool_{__name__}") + "::gradient", mutates_args=())
-def pool_gradient(gradient: Tensor, x: Tensor, indices: Tensor, size: int, stride: int, padding: int) -> Tensor:
-    """PyTorch's own kernel, hidden from torch.compile, which would use atomics: not repeatable, and a large buffer."""
-    return torch.ops.aten.max_pool2d_with_indices_backward(gradient, x, size, stride, padding, 1, False, indices)
-
-
-pool_gradient.register_fake(lambda gradient, x, *_: torch.empty_like(x))
-
-
 class CompiledPool(torch.autograd.Function):
+    """Each pixel gathers its gradient from the windows that it won. torch.compile's own atomics do not repeat."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, size: int, stride: int, padding: int) -> Tensor:
         pooled, indices = F.max_pool2d(x, size, stride, padding, return_indices=True)
-        ctx.save_for_backward(x, indices)
-        ctx.window = size, stride, padding
+        ctx.save_for_backward(indices)
+        ctx.sizes = size, stride, padding, *x.shape[2:]
         return pooled
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return pool_gradient(gradient, *ctx.saved_tensors, *ctx.window), None, None, None
+        size, stride, padding, height, width = ctx.sizes
+        gradient, winners = gradient.permute(0, 2, 3, 1), ctx.saved_tensors[0].permute(0, 2, 3, 1)
+        y, x = torch.arange(height, device=gradient.device)[:, None], torch.arange(width, device=gradient.device)
+        total: Any = 0
+        for up, left in itertools.product(range(math.ceil(size / stride)), repeat=2):
+            i, j = (y + padding) // stride - up, (x + padding) // stride - left
+            row, column = i.clamp(0, gradient.shape[1] - 1), j.clamp(0, gradient.shape[2] - 1)
+            won = (winners[:, row, column] == (y * width + x)[..., None]) & ((i == row) & (j == column))[..., None]
+            total = total + torch.where(won, gradient[:, row, column], 0)
+        return total.permute(0, 3, 1, 2), None, None, None
 
 
 class MaxPool(nn.MaxPool2d):
-    """nn.MaxPool2d, whose backward pass stays PyTorch's own when it is compiled."""
+    """nn.MaxPool2d, with a backward pass of our own when it is compiled."""
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling() and x.requires_grad:
@@ -821,9 +829,44 @@ class MaxPool(nn.MaxPool2d):
         return super().forward(x)
 
 
-def compiled(function: Callable, args: Args, graph: bool = False) -> Callable:
-    mode = "reduce-overhead" if graph else None
-    return torch.compile(function, fullgraph=True, dynamic=False, mode=mode) if args.compile else function
+def compiled(function: Callable, args: Args, graph: bool | None = False) -> Callable:
+    if not args.compile:
+        return function
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # the heads are meant to stay in fp32
+    function = torch.compile(function, fullgraph=True, dynamic=False)
+    return replayed(function, args.num_steps + 1) if graph and torch.cuda.is_available() else function
+
+
+def replayed(step: Callable, every: int) -> Callable:
+    """`step` as a CUDA graph, recorded anew for each rollout since a graph freezes the Python values that it read."""
+    stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+    graphs: dict[tuple, tuple] = {}
+    calls: Counter[tuple] = Counter()
+
+    def call(*inputs: Any, **options: Any) -> Any:
+        recordable = all(isinstance(x, nn.Module) or isinstance(x, Tensor) and x.is_cuda for x in inputs)
+        if options or not recordable or torch.is_grad_enabled():
+            return step(*inputs, **options)
+        key = tuple(x.shape if isinstance(x, Tensor) else id(x) for x in inputs)
+        if calls[key] % every == 0:
+            graph, held = torch.cuda.CUDAGraph(), [x.clone() if isinstance(x, Tensor) else x for x in inputs]
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):  # torch.cuda.graph would also empty the allocator's cache
+                step(*held)  # compiles, if need be
+                graph.capture_begin(pool)
+                outputs = step(*held)
+                graph.capture_end()
+            torch.cuda.current_stream().wait_stream(stream)
+            graphs[key] = graph, held, outputs
+        calls[key] += 1
+        graph, held, outputs = graphs[key]
+        for place, x in zip(held, inputs):
+            if isinstance(x, Tensor):
+                place.copy_(x)
+        graph.replay()
+        return outputs
+
+    return call
 
 
 def spare_threads() -> int:
@@ -992,6 +1035,8 @@ def prepare(args: Args) -> torch.device:
     args.compile = wanted and not problem
     if args.cuda_graphs and not (cuda and args.compile):
         raise RunError("--cuda-graphs needs a GPU and --compile")
+    if args.cuda_graphs is None:
+        args.cuda_graphs = cuda and args.compile
     check_memory(args, device)
     if args.blocked_layout is None:
         args.blocked_layout = args.bf16 and not cuda and not args.compile and takes_blocked_layout(args)

@@ -109,7 +109,7 @@ def check_speed(scratch: Path, cuda: bool, deadline: float) -> tuple[list[str], 
         return lambda: time_ours(script, list(flags), sizes, cache)
 
     cases = {"PPO": ours(PPO), "CleanRL 1.2.0": peer, "Dual-agent": ours(DUAL), "DAAC": ours(DAAC)}
-    cases |= {"PPO --cuda-graphs": ours(PPO, "--cuda-graphs")} if cuda else {}
+    cases |= {"PPO --no-cuda-graphs": ours(PPO, "--no-cuda-graphs")} if cuda else {}
     cases |= {"PPO --env-groups 2": ours(PPO, "--env-groups", "2")}
     results: dict[str, Any] = {}
     for label, case in cases.items():

@@ -45,7 +45,7 @@ def variants(parts: tuple[str, ...], cuda: bool) -> Iterator[tuple[str, str, str
         yield "Dual-agent", DUAL, ""
         yield "DAAC", DAAC, ""
     if "switches" in parts:
-        on_gpu = ["--no-compile", "--no-pin-memory", "--cuda-graphs", "--no-torch-deterministic"]
+        on_gpu = ["--no-compile", "--pin-memory", "--no-cuda-graphs", "--no-torch-deterministic"]
         switches = ["--no-channels-last", "--no-uint8-frames", "--no-fused-adam", "--env-groups 2"]
         for switch in switches + (on_gpu if cuda else ["--compile", "--no-reuse-memory", "--no-blocked-layout"]):
             yield f"PPO {switch}", PPO, switch

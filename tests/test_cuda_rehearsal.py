@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import daac, dual, ppo, train, wpo_spo
 
-GRAPHS = "--cuda-graphs --env-groups 2 --capture-video"
+GRAPHS = "--cuda-graphs --pin-memory --env-groups 2 --capture-video"
 
 
 def rehearse(script, folder, flags, monkeypatch):
@@ -26,7 +26,7 @@ def waits_within(gpu, *functions):
     ("script", "flags", "gpu_flags"),
     [
         (ppo, "--target-kl 1", GRAPHS),
-        (dual, "", ""),
+        (dual, "", "--no-cuda-graphs"),
         (dual, "--attack-coef 0.1 --update-order simultaneous", GRAPHS),
         (daac, "", GRAPHS),
         (wpo_spo, "--env-id CartPole-v1", ""),

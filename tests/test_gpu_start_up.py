@@ -84,7 +84,7 @@ def test_a_default_that_cannot_compile_runs_eagerly_and_an_explicit_one_is_refus
     monkeypatch.setattr(ppo.importlib.util, "find_spec", lambda _: missing != "Triton")
     ppo.prepare(args := ppo.Args())
     output = capsys.readouterr().out
-    assert args.compile is (missing is None) and not args.blocked_layout
+    assert args.compile is args.cuda_graphs is (missing is None) and not args.blocked_layout
     assert "not compiled" in output and missing in output if missing else output == ""
     if missing:
         with pytest.raises(ppo.RunError, match=f"--compile needs .*{missing}"):

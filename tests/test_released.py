@@ -24,6 +24,7 @@ from benchmark.sweeps.scripts import load_script
 
 NAMES = json.loads((ROOT / "tests/released/names.json").read_text())
 PROCGEN = ("ppo", "dualadv", "daac")
+RETUNED = {"cuda_graphs", "pin_memory"}  # speed switches for a GPU, whose defaults follow what is faster
 
 
 def breaks(module, path, released):
@@ -42,7 +43,9 @@ def breaks(module, path, released):
         return "has a new required argument"
     if dataclasses.is_dataclass(now):
         for parameter, (name, source) in zip(parameters, released.items()):
-            if source and "field(" not in source and eval(source, vars(module)) != parameter.default:
+            if name in RETUNED or not source or "field(" in source:
+                continue
+            if eval(source, vars(module)) != parameter.default:
                 return f"has another default for {name}"
     return None
 

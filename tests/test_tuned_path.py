@@ -63,7 +63,16 @@ def test_a_hook_sees_ordinary_tensors_under_the_blocked_layout(monkeypatch):
     assert seen == [True] * 3 + [False] * 3
 
 
-def test_compiling_keeps_pytorchs_kernel_for_the_max_pools_gradient():
+@pytest.mark.parametrize("window", [(3, 2, 1), (2, 2, 0), (3, 1, 1), (5, 3, 2), (2, 3, 0)])
+@pytest.mark.parametrize("shape", [(8, 8), (7, 10)])
+def test_the_gathered_gradient_is_pytorchs_even_with_ties(window, shape):
+    x, results = torch.randint(3, (2, 3, *shape)).double().requires_grad_(), []
+    for y in (ppo.CompiledPool.apply(x, *window), torch.max_pool2d(x, *window)):
+        results.append([y, *torch.autograd.grad(y, x, torch.arange(y.numel()).view_as(y).double())])
+    torch.testing.assert_close(*results)
+
+
+def test_the_compiled_max_pools_gradient_has_no_atomics():
     """On the graphs that Inductor would get, where the stock layer shows that this test can tell."""
 
     def backward_graph(layer):
@@ -76,7 +85,7 @@ def test_compiling_keeps_pytorchs_kernel_for_the_max_pools_gradient():
 
     [pool, *_] = [layer for layer in ppo.Encoder(ppo.Args()).layers if isinstance(layer, torch.nn.MaxPool2d)]
     assert "scatter_add" in backward_graph(torch.nn.MaxPool2d(3, 2, 1))
-    assert "scatter" not in (code := backward_graph(pool)) and "pool_ppo_procgen.gradient" in code
+    assert "scatter" not in (code := backward_graph(pool)) and "index_put" not in code
 
 
 @pytest.mark.parametrize("flags", [EAGER, "--env-groups 2 --env-threads 3"])
@@ -86,6 +95,21 @@ def test_switches_leave_a_run_as_it_was(script, tmp_path, flags):
         assert [float(row[name]) for row in switched] == pytest.approx([float(row[name]) for row in plain], rel=2e-2)
     games = [torch.load(tmp_path / run / "checkpoint.pt")["agents"][0]["envs"]["statistics"] for run in "ab"]
     torch.testing.assert_close(*games)
+
+
+def test_only_a_step_on_networks_and_gpu_tensors_without_gradients_is_recorded(monkeypatch):
+    for name in ("Stream", "graph_pool_handle"):
+        monkeypatch.setattr(torch.cuda, name, lambda: None)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: 1 / 0)
+    step, network, x = ppo.replayed(lambda *_, **__: "called", every=3), torch.nn.Identity(), torch.ones(1)
+    with torch.no_grad():
+        assert step(network, x) == "called"
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    assert step(network, x) == "called"
+    with torch.no_grad():
+        assert step(network, x, 0.1) == step(network, {"frames": x}) == step(network, x=x) == "called"
+        with pytest.raises(ZeroDivisionError):
+            step(network, x)
 
 
 @pytest.mark.cuda
@@ -105,7 +129,17 @@ def test_a_replayed_graph_samples_new_actions_and_sees_new_weights():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("flags", ["", "--cuda-graphs --env-groups 3"])
+@torch.no_grad()
+def test_a_replayed_graph_reads_python_values_anew_for_each_rollout():
+    scales, x = [1.0], torch.ones(4, device="cuda")
+    step = ppo.replayed(lambda x: x * scales[-1], every=3)
+    for rollout in range(1, 4):
+        assert [step(x * t).sum().item() for t in range(3)] == [4 * rollout * t for t in range(3)]
+        scales.append(rollout + 1.0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("flags", ["--no-cuda-graphs", "--env-groups 3"])
 def test_a_gpu_run_resumes_on_either_device(script, tmp_path, flags):
     torch.compiler.reset()
     for steps, device in ((32, f"--cuda {flags}"), (48, "--no-cuda"), (64, f"--cuda {flags}")):
