@@ -29,3 +29,11 @@ def any_script(request):
 def warn_again():
     for module in ALL_SCRIPTS:
         module.warn_once.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def usual_algorithms():
+    """A run of wpo_spo.py turns on deterministic algorithms for the whole process."""
+    yield
+    if torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(False)
