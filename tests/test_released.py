@@ -24,7 +24,7 @@ from benchmark.sweeps.scripts import load_script
 
 NAMES = json.loads((ROOT / "tests/released/names.json").read_text())
 PROCGEN = ("ppo", "dualadv", "daac")
-RETUNED = {"cuda_graphs", "pin_memory"}  # speed switches for a GPU, whose defaults follow what is faster
+RETUNED = {"cuda_graphs": "None", "pin_memory": "False"}  # speed switches for a GPU, with their faster defaults
 
 
 def breaks(module, path, released):
@@ -43,9 +43,8 @@ def breaks(module, path, released):
         return "has a new required argument"
     if dataclasses.is_dataclass(now):
         for parameter, (name, source) in zip(parameters, released.items()):
-            if name in RETUNED or not source or "field(" in source:
-                continue
-            if eval(source, vars(module)) != parameter.default:
+            source = RETUNED.get(name, source)
+            if source and "field(" not in source and eval(source, vars(module)) != parameter.default:
                 return f"has another default for {name}"
     return None
 
