@@ -18,7 +18,7 @@ lint: dev
 gpu-check: dev
 	.venv/bin/python benchmark/gpu_check.py
 
-# Copies the support code of ppo_procgen.py to the other scripts.
+# Copies the support code of ppo_procgen.py to the other Procgen scripts.
 support: setup
 	.venv/bin/python tools/copy_support.py
 
@@ -28,14 +28,14 @@ setup: .venv/.installed
 
 dev: setup .venv/.installed-dev
 
-.venv/.installed: requirements.txt constraints.txt
+.venv/.installed: requirements.txt constraints.txt pyproject.toml
 	@bash install/venv.sh "$(PYTHON)"
 	@bash install/pytorch.sh .venv/bin/python
-	.venv/bin/python -m pip install --no-compile -c constraints.txt -r requirements.txt
+	.venv/bin/python -m pip install --no-compile -c constraints.txt -e .
 	@# pip would compile on one core. Some packages ship files that only a newer Python can parse.
 	@.venv/bin/python -m compileall -qq -j 0 .venv/lib || true
 	@touch $@
 
-.venv/.installed-dev: .venv/.installed pyproject.toml
+.venv/.installed-dev: .venv/.installed
 	.venv/bin/python -m pip install -c constraints.txt -e ".[dev,baselines]"
 	@touch $@

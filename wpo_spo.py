@@ -5,7 +5,7 @@
 #     "gymnasium>=1.3",
 #     "imageio>=2.34",
 #     "numpy>=1.26,<2",
-#     "psutil>=5.9",
+#     "pydantic>=2.8",
 #     "pygame-ce>=2.4",
 #     "tensorboard>=2.18",
 #     "torch>=2.11",
@@ -23,37 +23,58 @@ numbers are those of Zhao's 2024 talk on the paper.
 The algorithm ends with train(). --resume RUN_DIR goes on with a run, and load_policy(RUN_DIR) gives its policy.
 """
 
+import contextlib
 import copy
+import csv
+import hashlib
+import importlib.metadata
+import io
+import itertools
+import json
 import math
+import os
 import random
+import re
+import shlex
+import signal
+import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import time
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
-if sys.version_info < (3, 10):
-    sys.exit("error: this script needs Python 3.10 or newer. Use one, or start it with `uv run`.")
-
+import filelock
 import gymnasium as gym
+import imageio.v3 as imageio
 import numpy as np
 import torch
 import torch.nn.functional as F
+import tyro
 from gymnasium import spaces
+from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
 
 ALGORITHM = "wpo_spo"
+Positive = Annotated[float, Field(gt=0, le=1e30)]
+NonNegative = Annotated[float, Field(ge=0, le=1e30)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass
 class Args:
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
-    seed: int = 1
+    seed: NonNegativeInt = 1
     """seeds the networks, the actions and the envs"""
     cuda: bool = True
     """run networks on a GPU if there is one; tables stay on the CPU"""
-    num_threads: int = 1
+    num_threads: Annotated[int, Field(gt=0, le=1024)] = 1
     """torch's CPU threads; more help only much wider networks"""
     track: bool = False
     """send the curves to Weights & Biases too"""
@@ -63,75 +84,75 @@ class Args:
     """the wandb team or user"""
     run_dir: str | None = None
     """the run folder (default: a new one in runs/); a run that is already there resumes"""
-    checkpoint_interval: float = 300.0
+    checkpoint_interval: NonNegative = 300.0
     """seconds between checkpoints; 0 writes one every iteration"""
 
     env_id: str = "CartPole-v1"
     """a Gymnasium env; write module:Name-v0 for one that your own module registers"""
-    max_episode_steps: int | None = None
+    max_episode_steps: PositiveInt | None = None
     """cut episodes off at this length (default: the env's own limit, or 1000 if it has none)"""
-    total_timesteps: int = 50_000
+    total_timesteps: PositiveInt = 50_000
     """training steps, rounded down to whole iterations"""
-    num_envs: int = 8
+    num_envs: PositiveInt = 8
     """envs played side by side"""
-    num_steps: int = 64
+    num_steps: PositiveInt = 64
     """steps per env in one rollout"""
 
     algo: Literal["wpo", "spo", "kl"] = "wpo"
     """the trust region: wpo (Wasserstein), spo (Sinkhorn) or kl"""
-    delta: float | None = None
+    delta: Positive | None = None
     """its size (default: 0.02 for a table, 0.03 for a network over discrete actions, 0.2 for continuous actions)"""
     cost_matrix: str | None = None
     """a text file of costs between discrete actions, from the row's to the column's (default: 1 for any change)"""
-    sinkhorn_lambda: float = 100.0
+    sinkhorn_lambda: Positive = 100.0
     """spo's lambda; a smaller one gives a smoother policy, and spo tends to wpo as it grows"""
     beta_schedule: Literal["optimal", "optimal-then-decay", "optimal-then-fix", "decaying"] = "optimal"
     """when to solve for beta; only a solved beta keeps to --delta"""
-    solve_fraction: float = 0.2
+    solve_fraction: Share = 0.2
     """the share of iterations for which the optimal-then-* schedules solve for beta"""
-    initial_beta: float = 10.0
+    initial_beta: Positive = 10.0
     """the decaying schedule's first beta, in units of advantage per unit of cost"""
 
     advantage: Literal["q", "mc", "nstep", "gae"] = "q"
     """q (a critic trained on replayed steps), or mc, nstep or gae (the last rollout only, as in Algorithm 1)"""
-    gamma: float = 0.99
+    gamma: Share = 0.99
     """the discount factor"""
-    gae_lambda: float = 0.5
+    gae_lambda: Share = 0.5
     """lambda of --advantage gae"""
-    td_steps: int | None = None
+    td_steps: PositiveInt | None = None
     """rewards summed before bootstrapping, by nstep and by a q network (default: 10 for discrete networks, else 5)"""
-    buffer_size: int = 200_000
+    buffer_size: PositiveInt = 200_000
     """steps kept for --advantage q"""
 
-    table_sweeps: int = 20
+    table_sweeps: PositiveInt = 20
     """tables: sweeps of expected SARSA in an iteration of --advantage q"""
-    table_learning_rate: float = 0.5
+    table_learning_rate: Rate = 0.5
     """tables: the step size of the state values under mc, nstep and gae"""
 
-    learning_rate: float = 1e-3
+    learning_rate: Positive = 1e-3
     """networks: Adam's learning rate"""
-    hidden_size: int | None = None
+    hidden_size: PositiveInt | None = None
     """networks: units in each of the two hidden layers (default: 64, or 128 for continuous actions)"""
-    minibatch_size: int = 128
+    minibatch_size: PositiveInt = 128
     """networks: samples in one gradient step"""
-    critic_epochs: int = 6
+    critic_epochs: PositiveInt = 6
     """networks: passes over the rollout, or under --advantage q rounds of 16 replayed minibatches, in an iteration"""
-    polyak: float = 0.05
+    polyak: Rate = 0.05
     """networks: how far the slow critic moves towards the critic after each gradient step"""
-    replay_states: int = 512
+    replay_states: NonNegativeInt = 512
     """networks: replayed states that join the rollout's in the policy update"""
-    update_epochs: int = 2
+    update_epochs: PositiveInt = 2
     """networks: passes that fit the actor to the updated policy"""
-    num_particles: int = 8
+    num_particles: Annotated[int, Field(gt=0, multiple_of=2)] = 8
     """continuous actions: actions sampled in each state to stand for the policy; even"""
-    min_std: float = 0.3
+    min_std: Rate = 0.3
     """continuous actions: the least deviation of the policy, where actions span -1 to 1"""
 
     resume: str | None = None
     """go on with the run in this folder, with its saved settings but for the flags that you give"""
     init_from: str | None = None
     """start a new run from the weights of the run in this folder"""
-    keep_every: int = 0
+    keep_every: NonNegativeInt = 0
     """keep the networks every this many steps, in the run folder's networks/; 0 keeps only the last"""
     capture_video: bool = False
     """write GIFs of the first env's episodes to the run folder"""
@@ -153,18 +174,11 @@ BISECTIONS = 32  # these narrow beta's bracket of 14 decades to one part in 10^8
 
 
 class Step(NamedTuple):
-    """A policy update: the new (states, actions) probabilities, their weighted distance from the old ones, and β.
-
-    Both numbers are floats. Given a tensor for β they are tensors, so that nothing has to wait for a GPU.
-    """
+    """A policy update: the new (states, actions) probabilities, their weighted distance from the old ones, and β."""
 
     probs: Tensor
     distance: Any
     beta: Any
-
-
-def make_step(probs: Tensor, distance: Tensor, beta: float | Tensor) -> Step:
-    return Step(probs, distance if isinstance(beta, Tensor) else float(distance), beta)
 
 
 class Problem(NamedTuple):
@@ -181,7 +195,7 @@ def wpo_step(problem: Problem, beta: float | Tensor) -> Step:
     probs, advantages, weights, cost = problem
     choice = (advantages[:, None, :] - beta * cost).max(-1).indices
     paid = cost.expand(len(probs), -1, -1).gather(-1, choice[..., None])[..., 0]
-    return make_step(torch.zeros_like(probs).scatter_add(1, choice, probs), weights @ (probs * paid).sum(1), beta)
+    return Step(torch.zeros_like(probs).scatter_add(1, choice, probs), weights @ (probs * paid).sum(1), beta)
 
 
 def spo_step(problem: Problem, beta: float | Tensor, sinkhorn_lambda: float) -> Step:
@@ -197,7 +211,7 @@ def spo_step(problem: Problem, beta: float | Tensor, sinkhorn_lambda: float) -> 
     plan = unnormalised * (probs / total)[..., None]
     neg_entropy = (plan * logits).sum((1, 2)) + torch.xlogy(probs, probs / total).sum(1)
     distance = (plan * cost).sum((1, 2)) + neg_entropy / sinkhorn_lambda
-    return make_step(plan.sum(1), weights @ distance, beta)
+    return Step(plan.sum(1), weights @ distance, beta)
 
 
 def kl_step(problem: Problem, beta: float | Tensor) -> Step:
@@ -205,7 +219,7 @@ def kl_step(problem: Problem, beta: float | Tensor) -> Step:
     probs, advantages, weights, _ = problem
     best = advantages.masked_fill(probs == 0, -math.inf).amax(1, keepdim=True)  # keeps ln π from rounding away
     new_probs = (probs.log() + (advantages - best) / beta).softmax(1)
-    return make_step(new_probs, weights @ kl_divergence(new_probs, probs), beta)
+    return Step(new_probs, weights @ kl_divergence(new_probs, probs), beta)
 
 
 def kl_divergence(p: Tensor, q: Tensor) -> Tensor:
@@ -223,21 +237,15 @@ def bisect(step_at: Callable[[Any], Step], advantages: Tensor, delta: float) -> 
     spread = spread.where(spread > 0, 1.0)
     low, high = 1e-12 * spread / max(delta, 1.0), 2 * spread / delta  # no update gains more, so `high` pays under δ
     greedy = step_at(low)
-    inside = torch.as_tensor(greedy.distance <= delta, device=low.device)
+    inside = greedy.distance <= delta
     for _ in range(0 if inside.is_cpu and inside else BISECTIONS):
         middle = low.new_tensor(math.sqrt(low * high)) if low.is_cpu else (low * high).sqrt()  # math rounds exactly
-        beyond = torch.as_tensor(step_at(middle).distance > delta, device=low.device)
+        beyond = step_at(middle).distance > delta
         low, high = middle.where(beyond, low), high.where(beyond, middle)
     far, near = step_at(low), step_at(high)
-    gap = torch.as_tensor(far.distance - near.distance, dtype=low.dtype, device=low.device)
-    mixed = Step(near.probs.lerp(far.probs, (delta - near.distance) / gap), torch.full_like(high, delta), high)
+    share = (delta - near.distance) / (far.distance - near.distance)
+    mixed = Step(near.probs.lerp(far.probs, share), torch.full_like(high, delta), high)
     return Step(*(torch.where(inside, *pair) for pair in zip(greedy, mixed)))
-
-
-def solve(step_at: Callable[[Any], Step], advantages: Tensor, delta: float) -> Step:
-    """bisect(), with its two numbers read back for the log."""
-    probs, *numbers = bisect(step_at, advantages, delta)
-    return Step(probs, *torch.stack(numbers).tolist())
 
 
 def scheduled_beta(args: Args, iteration: int, last_beta: float) -> float | None:
@@ -252,16 +260,14 @@ def scheduled_beta(args: Args, iteration: int, last_beta: float) -> float | None
 def improve(problem: Problem, beta: float | None, args: Args) -> Step:
     """The closed-form update of --algo: at the given β, or at the β that meets δ."""
     assert args.delta is not None
-    if not problem.advantages.isfinite().all():
-        raise RunError(
-            "training diverged: the advantages are not finite. The checkpoint holds the last good iteration."
-        )
+    require(problem.advantages.isfinite().all(), "training diverged: the advantages are not finite")
     step_at: Callable[[Any], Step] = {
         "wpo": lambda beta: wpo_step(problem, beta),
         "spo": lambda beta: spo_step(problem, beta, args.sinkhorn_lambda),
         "kl": lambda beta: kl_step(problem, beta),
     }[args.algo]
-    return solve(step_at, problem.advantages, args.delta) if beta is None else step_at(beta)
+    step = bisect(step_at, problem.advantages, args.delta) if beta is None else step_at(beta)
+    return Step(step.probs, float(step.distance), float(step.beta))
 
 
 def discrete_distance(old: Tensor, new: Tensor, cost: Tensor, algo: str) -> Tensor:
@@ -540,10 +546,8 @@ def collect_rollout(
         for player, action in zip(players, actions.tolist()):
             obs = player.obs
             reward, terminated, done = player.step(action)
-            if not (math.isfinite(reward) and (player.tabular or np.isfinite(player.obs).all())):
-                raise RunError(
-                    f"the env gave a non-finite reward or observation at step {len(player.actions)} of an episode"
-                )
+            finite = math.isfinite(reward) and (player.tabular or np.isfinite(player.obs).all())
+            require(finite, "the env gave a non-finite reward or observation")
             rows.append((obs, action, reward, player.obs, terminated, done))
             if done:
                 returns.append(player.episode_return)
@@ -623,9 +627,8 @@ def evaluate_table_on_policy(table: Table, batch: Batch, args: Args) -> tuple[Te
     """Algorithm 1 on a table: the mean estimate for each state and action, 0 where untaken, and a step on V."""
     estimates = sampled_advantages(batch, table.values[batch.obs], table.values[batch.next_obs], args)
     table.values.add_(args.table_learning_rate * group_mean(batch.obs, estimates, table.values))
-    return group_mean(batch.obs * table.q.shape[1] + batch.actions, estimates, table.q), float(
-        estimates.square().mean()
-    )
+    advantages = group_mean(batch.obs * table.q.shape[1] + batch.actions, estimates, table.q)
+    return advantages, float(estimates.square().mean())
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
@@ -687,13 +690,11 @@ def update_table(table: Table, replay: Batch, beta: float | None, args: Args) ->
     seen = visits > 0
     problem = Problem(table.probs[seen], advantages[seen], visits[seen] / visits.sum(), table.cost)
     step = improve(problem, beta, args)
-    table.probs[seen] = step.probs
+    table.probs[seen], realised = step.probs, discrete_distance(problem.probs, step.probs, table.cost, args.algo)
     return {
         "beta": step.beta,
         "target_distance": step.distance,
-        "realised_distance": float(
-            problem.weights @ discrete_distance(problem.probs, step.probs, table.cost, args.algo)
-        ),
+        "realised_distance": float(problem.weights @ realised),
         "common_distance": float(problem.weights @ common_distance(problem.probs, step.probs)),
         "entropy": float(problem.weights @ torch.special.entr(step.probs).sum(1)),
         "value_loss": value_loss,
@@ -734,23 +735,21 @@ def update_networks(
 
 
 def train(args: Args) -> None:
-    device = prepare(args)
-    seed_everything(args.seed, 0)
-    players = [Player(make_env(args)) for _ in range(args.num_envs)]
-    agent = make_agent(players[0].env, args).to(device)
-    optimizer = (
-        None if isinstance(agent, Table) else torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
-    )
+    with Run(args) as run:
+        seed_everything(args.seed, 0)
+        envs = [run.enter_context(make_env(args)) for _ in range(args.num_envs)]
+        device, players = prepare(args, envs[0]), [Player(env) for env in envs]
+        agent = make_agent(envs[0], args).to(device)
+        weights = list(agent.parameters())  # a table has none
+        optimizer: Any = torch.optim.Adam(weights, args.learning_rate, fused=True) if weights else None
 
-    with Run(args, agent, optimizer, players).open() as run:
-        for iteration in run.iterations():
+        for iteration in run.iterations(agent, optimizer, players):
             batch, episodes = collect_rollout(agent, players, args.num_steps, device)
             run.replay = remember(run.replay, batch, args)
             beta = scheduled_beta(args, iteration, run.beta)
             if isinstance(agent, Table):
                 update = update_table(agent, run.replay, beta, args)
             else:
-                assert optimizer is not None
                 agent.observe(batch, iteration)
                 update = update_networks(agent, optimizer, batch, run.replay, beta, args)
             run.log(episodes, update)
@@ -758,104 +757,23 @@ def train(args: Args) -> None:
 
 # ========================================================================================================== support
 # The algorithm ends here, and you can stop reading. Nothing below needs to change when you edit it.
-# What it shares with the Procgen scripts is the same text: checks, settings, checkpoints, logs and the command line.
 
-import argparse
-import contextlib
-import csv
-import difflib
-import enum
-import functools
-import hashlib
-import importlib.metadata
-import io
-import itertools
-import json
-import os
-import platform
-import re
-import shlex
-import shutil
-import signal
-import subprocess
-import threading
-import time
-import uuid
-import zipfile
-from collections.abc import Collection, Iterable, Set
-from dataclasses import MISSING, fields, is_dataclass, replace
-from typing import get_args, get_origin, get_type_hints
-
-import filelock
-import imageio.v3 as imageio
-import psutil
-import tyro
-from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
-
-FORMAT_VERSION = 2
-FORMAT_1_SETTINGS: dict[str, Any] = {}  # what runs had before a flag existed, where that is not its default
-AUTOMATIC: tuple[str, ...] = ()  # switches that prepare() settles for the machine
-FREE_SETTINGS = {  # these may change when a run resumes; of --cost-matrix, the costs may not
-    *("exp_name", "cuda", "num_threads", "track", "wandb_project_name", "wandb_entity", "run_dir", "resume"),
-    *("checkpoint_interval", "keep_every", "total_timesteps", "cost_matrix", "capture_video", "torch_deterministic"),
-}
-CHARTS = {  # TensorBoard's tags; every other column goes under losses/
-    "train_return": "charts/episodic_return",
-    "train_length": "charts/episodic_length",
-    "train_episodes": "charts/train_episodes",
-    "beta": "charts/beta",
-    "target_distance": "charts/target_distance",
-    "realised_distance": "charts/realised_distance",
-    "common_distance": "charts/common_distance",
-    "sps": "charts/SPS",
-    "elapsed_seconds": "charts/elapsed_seconds",
-    "cpu_seconds": "charts/cpu_seconds",
-}
-PLAIN = (bool, int, float, str, type(None))
-CHOICES = {  # an edit adds a choice to its Literal in Args
-    name: list(get_args(kind))
-    for name, kind in get_type_hints(Args).items()
-    if get_origin(kind) is Literal and all(type(choice) is str for choice in get_args(kind))
-}
-POSITIVE = {
-    *("num_threads", "max_episode_steps", "total_timesteps", "num_envs", "num_steps", "delta", "sinkhorn_lambda"),
-    *("initial_beta", "td_steps", "buffer_size", "table_sweeps", "table_learning_rate", "learning_rate", "polyak"),
-    *("hidden_size", "minibatch_size", "critic_epochs", "update_epochs", "num_particles", "min_std"),
-}
-MAY_BE_ZERO = {"seed", "checkpoint_interval", "keep_every", "gamma", "gae_lambda", "solve_fraction", "replay_states"}
-MAXIMUM = {
-    **dict.fromkeys(("gamma", "gae_lambda", "solve_fraction", "table_learning_rate", "polyak", "min_std"), 1),
-    **{"num_threads": 1024, "learning_rate": 1e30},
-}
-LESS_MEMORY = (
-    "Lower --buffer-size, --hidden-size, --minibatch-size, --replay-states or --num-particles, "
-    "or give the env fewer states or actions."
-)
+SOURCE = Path(__file__).read_bytes().decode()  # as it was imported, whatever is edited while it runs
 
 
 class RunError(Exception):
     """A problem that the user can fix, shown without a traceback."""
 
 
-class FolderError(OSError):
-    """A failure to write the run folder, as against an OSError in the user's own code."""
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise RunError(problem)
 
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):  # Ctrl-C also ends a `| tee`
         tqdm.write(message)
         sys.stdout.flush()
-
-
-@functools.cache
-def warn_once(message: str) -> None:
-    say(f"warning: {message}")
 
 
 def seed_everything(*keys: int) -> None:
@@ -872,167 +790,24 @@ def num_iterations(args: Args) -> int:
     return args.total_timesteps // (args.num_envs * args.num_steps)
 
 
-def make_gymnasium_env(env_id: str, **options: Any) -> gym.Env:
-    try:
-        return gym.make(registered_id(env_id), **options)
-    except (gym.error.Error, ImportError) as error:
-        raise RunError(f"--env-id {env_id}: {explain_env_error(env_id, error)}") from error
+# ------------------------------------------------------------------------------------------------- envs and costs
 
 
 def registered_id(env_id: str) -> str:
     """The id in Gymnasium's spelling. The module of module:Name-v0 is imported, from the current folder too."""
-    if not (parts := re.fullmatch(r"((\w[\w.]*):)?([^:]+)", env_id.strip())):
-        raise RunError(f"--env-id {env_id!r} is neither Name-v0 nor module:Name-v0")
-    if parts[2]:
-        sys.path += {os.getcwd()} - set(sys.path)
-        try:
-            importlib.import_module(parts[2])
-        except ImportError as error:
-            raise RunError(f"--env-id {env_id}: {explain_env_error(env_id, error)}") from error
-    return (parts[1] or "") + {name.lower(): name for name in gym.registry}.get(parts[3].lower(), parts[3])
-
-
-def explain_env_error(env_id: str, error: Exception) -> str:
-    """Gymnasium's own messages suggest the nearest name or the extra to install."""
-    cause = " ".join(str(error).split()).rstrip(".") + "."
-    if isinstance(error, gym.error.NameNotFound):
-        if ":" in env_id and env_id.partition(":")[2] in getattr(sys.modules.get("gym.envs"), "registry", ()):
-            return "it is registered with the old gym. Port it to Gymnasium, and call gymnasium.register."
-        return f"{cause} For an env of your own, write module:Name-v0."
-    if isinstance(error, ImportError) and ":" in env_id:
-        return f"{cause} Install the module, or put its folder on PYTHONPATH."
-    return cause
-
-
-def check_interface(env_id: str) -> None:
-    """Play one step, to name the ways in which an env written for the old gym differs."""
+    module, colon, name = env_id.strip().rpartition(":")
+    sys.path += {os.getcwd()} - set(sys.path) if module else []
     try:
-        with make_gymnasium_env(env_id, disable_env_checker=True, max_episode_steps=-1) as env:
-            if not all(isinstance(space, gym.Space) for space in (env.observation_space, env.action_space)):
-                cause = "its spaces are not those of gymnasium.spaces"
-            elif not (isinstance(first := env.reset(seed=0), tuple) and len(first) == 2 and isinstance(first[1], dict)):
-                cause = "its reset does not return (observation, info)"
-            elif len(env.step(env.action_space.sample())) != 5:
-                cause = "its step does not return (observation, reward, terminated, truncated, info)"
-            else:
-                return
-    except TypeError as error:
-        if not re.search(r"gymnasium\.Env|reset\(\) got an unexpected keyword", str(error)):
-            raise
-        cause = "it is not a gymnasium.Env whose reset takes a seed and options"
-    raise RunError(f"{env_id} seems to be written for the old gym: {cause}. Port it to Gymnasium.")
+        importlib.import_module(module or ("ale_py" if name.lower().startswith("ale/") else "gymnasium"))
+        return module + colon + gym.spec({known.lower(): known for known in gym.registry}.get(name.lower(), name)).id
+    except (gym.error.Error, ImportError) as error:
+        fix = "Write module:Name-v0, where the module is installed or in this folder, and calls gymnasium.register."
+        raise RunError(f"--env-id {env_id}: {str(error).rstrip('. ')}. {fix}") from error
 
 
 def make_env(args: Args, **options: Any) -> gym.Env:
-    env = make_gymnasium_env(args.env_id, max_episode_steps=args.max_episode_steps, **options)
-    return env if env.spec and env.spec.max_episode_steps else gym.wrappers.TimeLimit(env, DEFAULT_EPISODE_STEPS)
-
-
-# ----------------------------------------------------------------------------------------------------------- checks
-
-
-def check_values(args: Args, *unlisted: str) -> None:
-    """Tidy the spelling of choices, other than the `unlisted` ones, and hold our own flags to their limits."""
-    for name, value in vars(args).items():
-        if name in CHOICES and name not in unlisted and isinstance(value, str):
-            known = {choice.lower().replace("_", "-"): choice for choice in CHOICES[name]}
-            if (typed := value.strip().lower().replace("_", "-")) not in known:
-                hint = "".join(f"Did you mean {known[n]}? " for n in difflib.get_close_matches(typed, known, n=1))
-                raise RunError(f"{flag(name)} {value!r} is unknown. {hint}Choose from: {', '.join(CHOICES[name])}")
-            setattr(args, name, known[typed])
-        elif name in POSITIVE | MAY_BE_ZERO and type(value) in (int, float):
-            if not 0 <= value < math.inf or (value == 0 and name in POSITIVE):
-                wanted = "above 0" if name in POSITIVE else "0 or more"
-                raise RunError(f"{flag(name)} must be finite and {wanted}, not {value}")
-            if value > MAXIMUM.get(name, math.inf):
-                raise RunError(f"{flag(name)} must be at most {MAXIMUM[name]}, not {value}")
-        elif name in ("run_dir", "resume", "init_from") and value is not None:
-            local_folder(name, value)
-    if args.resume and args.run_dir and local_folder("resume", args.resume) != local_folder("run_dir", args.run_dir):
-        raise RunError("--resume goes on in the run's own folder. Drop --run-dir, or start a new run with --init-from.")
-    args.run_dir = args.run_dir or args.resume
-    if args.run_dir is None and Path(args.exp_name).name != args.exp_name:
-        raise RunError(f"--exp-name {args.exp_name!r} cannot be part of a folder's name. Use --run-dir for a path.")
-
-
-def local_folder(name: str, text: str | Path) -> Path:
-    if not str(text).strip() or re.match(r"\w[\w+.-]+://", str(text)):
-        raise RunError(f"{flag(name)} must name a folder on this machine, not {text!r}")
-    return Path(text).expanduser()
-
-
-def gpu_problem() -> str | None:
-    """Why PyTorch cannot use a GPU that this machine has, with the fix. None if it can, or if there is none."""
-    build, fix = torch.version.cuda, "run `make setup`, or: uv pip install --reinstall torch --torch-backend"
-    if not torch.cuda.is_available():
-        if build and torch.cuda.device_count():
-            cause = f"the NVIDIA driver is broken, or too old for this PyTorch's CUDA {build} (CUDA 13 needs 580)"
-            return f"{cause}. Update the driver, or {fix} cu126"
-        if not build and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
-            if b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout:
-                return f"this PyTorch was built without CUDA. To replace it, {fix} auto"
-    elif build:
-        major, minor = torch.cuda.get_device_capability()
-        kernels = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-        if not any((int(a), int(b)) <= (major, minor) and (int(a) == major or k != "sm") for k, a, b in kernels):
-            cause = f"this PyTorch has no kernels for {torch.cuda.get_device_name()} (sm_{major}{minor})"
-            return f"{cause}. For a build that has, {fix} {'cu126' if major < 10 else 'auto'}"
-    return None
-
-
-def choose_device(cuda: bool) -> torch.device:
-    if cuda and (problem := gpu_problem()):
-        say(f"warning: there is a GPU, but this run will use the CPU: {problem}")
-        return torch.device("cpu")
-    return torch.device("cuda" if cuda and torch.cuda.is_available() else "cpu")
-
-
-def require_memory(need: int, device: torch.device) -> None:
-    have = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if device.type == "cpu" and psutil.LINUX and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        have = min(have, limit - psutil.Process().memory_info().vms)  # ulimit -v
-    if need > have:
-        cause = f"this run needs at least {need // 10**9:,} GB of memory and {device} has {have / 1e9:.1f} GB free"
-        raise RunError(f"{cause}. {LESS_MEMORY}")
-
-
-def validate(args: Args) -> None:
-    """Tidy the spelling of choices and refuse settings that cannot work."""
-    check_values(args)
-    if re.match(r"(?i)\s*procgen[:-]", args.env_id):
-        raise RunError(f"{args.env_id} gives images. Use ppo_procgen.py, ppo_dualadv_procgen.py or daac_procgen.py.")
-    args.env_id = registered_id(args.env_id)
-
-    size = args.num_envs * args.num_steps
-    for name in ("total_timesteps", "buffer_size") if args.advantage == "q" else ("total_timesteps",):
-        if (value := getattr(args, name)) < size:
-            raise RunError(
-                f"{flag(name)} {value} is less than one iteration: --num-envs x --num-steps = {size:,} steps"
-            )
-    if args.num_particles % 2:
-        raise RunError(f"--num-particles must be even, as they come in mirrored pairs, not {args.num_particles}")
-    if args.cost_matrix and args.algo == "kl":
-        raise RunError("--algo kl takes no account of costs. Drop --cost-matrix, or use --algo wpo or spo.")
-
-
-def check_spaces(env: gym.Env, args: Args) -> None:
-    observations, actions = env.observation_space, env.action_space
-    if isinstance(actions, spaces.Box):
-        if not (actions.is_bounded() and np.issubdtype(actions.dtype, np.floating)):
-            raise RunError(f"{args.env_id} has actions in {actions}. Give it a Box of floats with finite bounds.")
-        if args.cost_matrix:
-            raise RunError(f"--cost-matrix is for discrete actions, and {args.env_id} has continuous ones. Drop it.")
-    elif not isinstance(actions, spaces.Discrete):
-        raise RunError(
-            f"{args.env_id} has {type(actions).__name__} actions. Wrap it so that they are Discrete or a Box."
-        )
-    if not observations.is_np_flattenable:
-        raise RunError(
-            f"{args.env_id} has {type(observations).__name__} observations of no fixed size. Wrap it to give a Box."
-        )
-    if has_images(observations):
-        advice = "ppo_procgen.py has convolutions."
-        warn_once(f"{args.env_id} gives images, which these networks flatten and learn poorly from. {advice}")
+    limit = args.max_episode_steps or gym.spec(args.env_id.rpartition(":")[2]).max_episode_steps
+    return gym.make(args.env_id, limit or DEFAULT_EPISODE_STEPS, **options)
 
 
 def has_images(space: gym.Space) -> bool:
@@ -1041,99 +816,60 @@ def has_images(space: gym.Space) -> bool:
     return isinstance(space, spaces.Box) and sum(side >= 8 for side in space.shape) >= 2
 
 
-def check_memory(env: gym.Env, args: Args, device: torch.device) -> None:
-    """Refuse a run whose least need (replay, tables or weights, and one transport plan) is more than there is."""
-    obs_size, size = spaces.flatdim(env.observation_space), args.num_envs * args.num_steps
-    actions = args.num_particles if policy_kind(env) == "continuous" else spaces.flatdim(env.action_space)
-    steps = min(args.buffer_size, args.total_timesteps) if args.advantage == "q" else size
-    if policy_kind(env) == "table":
-        need = 60 * steps + 50 * obs_size * actions + 16 * min(obs_size, steps) * actions**2
-    else:
-        assert args.hidden_size is not None
-        weights = args.hidden_size * (args.hidden_size + obs_size + MINIBATCHES_PER_ROUND * args.minibatch_size)
-        need = 16 * (steps * (obs_size + 2) + (size + args.replay_states) * actions**2 + 3 * weights)
-    require_memory(need, device)
+def make_camera(args: Args) -> gym.Env:
+    """An env of its own for films, so that training is not touched."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error where there is no display
+    return make_env(args, render_mode="rgb_array")
 
 
-def split_cells(line: str) -> list[str]:
-    """At semicolons, commas or blanks, and without any # comment. A name keeps its words together."""
-    text = re.sub(r'"([^"]*)"', lambda cell: re.sub(r"[\s,;#]+", "-", cell[1].strip()), line)
-    text = text.partition("#")[0].strip(",; \t")
-    if re.search("[,;\t]", text):
-        text = re.sub(r"(?<=[^\d\s,;.]) +(?=[^\s,;])|(?<=[\d.]) +(?=[^\d\s,;.+-])", "-", text)
-    return re.split(r" *[;\t] *" if re.search("[;\t]", text) else r"\s*,\s*|\s+", text) if text else []
+def film_episode(camera: gym.Env, seed: int, actions: Iterable[Any]) -> bytes:
+    """A GIF of an episode's first 300 steps."""
+    camera.reset(seed=seed)
+    frames: list[Any] = [camera.render()]
+    for action in itertools.islice(actions, 300):
+        camera.step(action)
+        frames.append(camera.render())
+    duration, stride = 1000 / (camera.metadata.get("render_fps") or 30), math.ceil(max(frames[0].shape) / 400)
+    small = np.array([frame[::stride, ::stride] for frame in frames])
+    return imageio.imwrite("<bytes>", small, extension=".gif", is_batch=True, duration=max(20, duration), loop=0)
 
 
-def is_name(cell: str) -> bool:
-    with contextlib.suppress(ValueError):
-        float(cell)
-        return False
-    return bool(re.search(r"[^\d\s.,-]", cell))
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)", cell))
 
 
-def read_cost_matrix(path: str, num_actions: int) -> Tensor:
-    """One row a line. The actions' names or numbers may stand in a header and in a first column."""
+def read_cost_matrix(path: str, size: int) -> Tensor:
+    """One row a line. Titles, a header and a first column of the actions' names or numbers are optional."""
     try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+        text = re.sub(r'("[^"\n]*")|#.*', r"\1", Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeError) as error:
         raise RunError(f"--cost-matrix {path} cannot be read as UTF-8 text: {error}") from error
-    lines = [(number, cells) for number, line in enumerate(text.splitlines(), 1) if (cells := split_cells(line))]
-    names = lines[0][1][-num_actions:] if lines else []
-    counted = any(names == [str(start + i) for i in range(num_actions)] for start in (0, 1))
-    has_header = len(names) == num_actions and (all(map(is_name, names)) or counted and len(lines) > num_actions)
-    shape = f"the env has {num_actions} actions, so the file needs {num_actions} x {num_actions} numbers"
-    rows: list[list[float]] = []
-    for number, cells in lines[has_header:]:
-        place, row = f"--cost-matrix {path}, line {number}", []
-        named = len(cells) == num_actions + 1 and (has_header or is_name(cells[0]))
-        if named and has_header and cells[0].lower() in (header := [name.lower() for name in names]):
-            if header.index(cells[0].lower()) != len(rows):
-                raise RunError(
-                    f"{place}: row {len(rows) + 1} is {cells[0]!r}. Give rows the header's order, the env's."
-                )
+    separator = next((sign for sign in ";\t," if sign in text.rstrip(",; \t\n").rpartition("\n")[2]), " ")
+    table = csv.reader((line.strip(",; \t") for line in text.split("\n")), delimiter=separator, skipinitialspace=True)
+    rows, header = [(line, [cell.strip() for cell in row]) for line, row in enumerate(table, 1) if row], []
+    counts = [[str(first + i) for i in range(size)] for first in (0, 1)]
+    while len(rows) > size and ((top := rows[0][1][-size:]) in counts or sum(map(is_number, top)) < size):
+        header = [name.lower() for name in rows.pop(0)[1][-size:]]
+    shape = f"the env has {size} actions, so the file needs {size} x {size} numbers"
+    for i, (line, cells) in enumerate(rows):
+        place, named = (
+            f"--cost-matrix {path}, line {line}",
+            len(cells) > size and bool(header or not is_number(cells[0])),
+        )
+        require(len(cells) - named == size and i < size, f"{place} is row {i + 1}, of {len(cells)} entries; {shape}")
+        misplaced = named and cells[0].lower() in header and header.index(cells[0].lower()) != i
+        require(not misplaced, f"{place}: row {i + 1} is {cells[0]!r}. Give rows the header's order, the env's.")
         for column, cell in enumerate(cells[named:], 1 + named):
-            try:
-                row.append(float(cell))
-            except ValueError:
-                fix = f"Write decimals with a point, and start titles with #; {shape}."
-                raise RunError(f"{place}, column {column}: {cell!r} is not a number. {fix}") from None
-            if not 0 <= row[-1] < math.inf:
-                raise RunError(f"{place}, column {column}: a cost must be finite and 0 or more, not {cell}")
-        if len(row) != num_actions or len(rows) == num_actions:
-            raise RunError(f"{place} is row {len(rows) + 1} and has {len(row)} entries; {shape}")
-        if row[len(rows)] != 0:
-            raise RunError(f"{place}, column {len(rows) + 1 + named}: the diagonal must be 0, not {row[len(rows)]:g}")
-        rows.append(row)
-    if len(rows) < num_actions:
-        raise RunError(f"--cost-matrix {path} ends after {len(rows)} row(s); {shape}")
-    return torch.tensor(rows, dtype=torch.float64)
+            at = f"{place}, column {column}"
+            require(is_number(cell), f"{at}: {cell!r} is not a number. Write decimals with a point.")
+            require(0 <= float(cell) < math.inf, f"{at}: a cost must be finite and 0 or more, not {cell}")
+            require(column != i + 1 + named or float(cell) == 0, f"{at}: the diagonal must be 0, not {cell}")
+    require(len(rows) == size, f"--cost-matrix {path} ends after {len(rows)} row(s); {shape}")
+    return torch.tensor([[float(cell) for cell in cells[-size:]] for _, cells in rows], dtype=torch.float64)
 
 
-def prepare(args: Args) -> torch.device:
-    """Check the settings and the env, settle the defaults that depend on its spaces, and choose the device."""
-    validate(args)
-    check_interface(args.env_id)
-    with make_env(args) as env:
-        check_spaces(env, args)
-        device = choose_device(args.cuda and policy_kind(env) != "table")
-        for name, value in DEFAULTS[policy_kind(env)].items():
-            setattr(args, name, getattr(args, name) or value)
-        check_memory(env, args, device)
-    if args.capture_video:
-        film_episode(args, 0, [])
-    if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat
-        torch.use_deterministic_algorithms(args.torch_deterministic, warn_only=True)
-    torch.set_num_threads(args.num_threads)
-    return device
-
-
-def announce(args: Args, env: gym.Env, device: torch.device, run_dir: Path, done: int) -> None:
-    name = f"cuda, {torch.cuda.get_device_name()}" if device.type == "cuda" else f"cpu, {args.num_threads} thread(s)"
-    limit = env.spec and env.spec.max_episode_steps
-    say(f"Device: {name}")
-    say(f"{args.algo} on {args.env_id}: {policy_kind(env)} policy, delta {args.delta}, episodes of up to {limit} steps")
-    say(f"Run folder: {run_dir}" + (f" (resuming from step {done * args.num_envs * args.num_steps:,})" if done else ""))
+def costs_of(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: cost.cpu() for name, cost in weights.items() if name.endswith("cost")}
 
 
 def announce_costs(args: Args, cost: Tensor) -> None:
@@ -1142,249 +878,171 @@ def announce_costs(args: Args, cost: Tensor) -> None:
     shares = " to ".join(dict.fromkeys(f"{100 * min(args.delta / c, 1):.3g}%" for c in (most, least)))
     say(f"Costs are {least:g} to {most:g}, so --delta pays for moving {shares} of the probability mass in an update.")
     if args.delta / least < min(0.002, 1 / num_iterations(args)):
-        fix = f"Divide the costs by {least:g}, or multiply --delta by it."
-        say(f"warning: that is next to none: {num_iterations(args) * args.delta / least:.1%} in the whole run. {fix}")
-
-
-def film_episode(args: Args, seed: int, actions: Iterable[Any]) -> bytes:
-    """A GIF of an episode's first 300 steps, replayed in an env of its own so that training is not touched."""
-    with make_env(args) as env:
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise RunError(f"{args.env_id} cannot be filmed: it has no render mode rgb_array")
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error where there is no display
-    with make_env(args, render_mode="rgb_array") as env:
-        env.reset(seed=seed)
-        try:
-            frames: list[Any] = [env.render()]
-        except Exception as error:
-            cause = " ".join(str(error).split())
-            raise RunError(
-                f"{args.env_id} cannot be filmed: {cause} (for MuJoCo, set MUJOCO_GL=egl or osmesa)"
-            ) from error
-        for action in itertools.islice(actions, 300):
-            env.step(action)
-            frames.append(env.render())
-        duration, stride = max(20, 1000 / env.metadata.get("render_fps", 30)), math.ceil(max(frames[0].shape) / 400)
-    small = np.array([frame[::stride, ::stride] for frame in frames])
-    return imageio.imwrite("<bytes>", small, extension=".gif", is_batch=True, duration=duration, loop=0)
+        say(f"warning: that is next to none. Divide the costs by {least:g}, or multiply --delta by it.")
 
 
 # --------------------------------------------------------------------------------------------------------- settings
 
-
-def package_versions() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in ("torch", "numpy", "gymnasium", "tyro")}
-
-
-def stored(value: Any) -> Any:
-    """A flag's value, or all of Args, as JSON can hold it."""
-    if is_dataclass(value):
-        return {field.name: stored(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, dict):
-        return {str(stored(key)): stored(item) for key, item in value.items()}
-    if isinstance(value, Collection) and not isinstance(value, str | bytes):
-        return [stored(item) for item in (sorted(value, key=str) if isinstance(value, Set) else value)]
-    if isinstance(value, enum.Enum):
-        return value.name
-    if isinstance(value, np.generic):
-        return value.item()
-    return value if type(value) in PLAIN else value.decode() if isinstance(value, bytes) else str(value)
+SETTINGS = TypeAdapter(Args)
+FREE_SETTINGS = {  # these may change when a run resumes; of --cost-matrix, the costs may not
+    *("exp_name", "cuda", "num_threads", "track", "wandb_project_name", "wandb_entity", "run_dir", "resume"),
+    *("checkpoint_interval", "keep_every", "total_timesteps", "cost_matrix", "capture_video", "torch_deterministic"),
+}
 
 
-def restored(kind: Any, value: Any) -> Any:
-    """The inverse of stored(): tyro reads the value again, as if it had been typed."""
-
-    def words(part: Any) -> list[str]:
-        items = part.items() if isinstance(part, dict) else part
-        return (
-            [word for item in items for word in words(item)] if isinstance(part, dict | list | tuple) else [str(part)]
-        )
-
-    if isinstance(kind, type) and is_dataclass(kind):
-        kinds = get_type_hints(kind)
-        return kind(**{name: restored(kinds[name], item) for name, item in value.items() if name in kinds})
-    if value is None or kind in (type(value), type(value) | None) or get_origin(kind) is Literal:
-        return value
-    return tyro.cli(kind, args=["--", *words(value)])
+def stored(args: Args) -> dict[str, Any]:
+    return SETTINGS.dump_python(args, mode="json", warnings=False)
 
 
-def default_settings() -> dict[str, Any]:
-    made = {field.name: field.default_factory() for field in fields(Args) if field.default_factory is not MISSING}
-    return stored(made | {field.name: field.default for field in fields(Args) if field.default is not MISSING})
+def restored(settings: dict[str, Any]) -> Args:
+    """The inverse of stored(), which also holds each value to the limits of its type."""
+    defaults = stored(Args())
+    try:
+        return SETTINGS.validate_python({name: x for name, x in settings.items() if x != defaults.get(name, x)})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise RunError(f"--{str(first['loc'][0]).replace('_', '-')} {first['input']}: {first['msg']}") from None
 
 
-def saved_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """A run's settings. A flag that is newer than the run gets the value that the run had in effect."""
-    return (
-        default_settings() | (FORMAT_1_SETTINGS if config["format_version"] == 1 else {}) | stored(config["settings"])
-    )
-
-
-def inherited_settings(config: dict[str, Any], args: Args) -> dict[str, Any]:
-    """The old defaults that a run begun in format 1 keeps, since its command could not name them."""
-    if config.get("first_format_version", config["format_version"]) > 1:
-        return {}
-    return {name: old for name, old in FORMAT_1_SETTINGS.items() if getattr(args, name) == getattr(Args, name)}
+def saved_args(config: dict[str, Any]) -> Args:
+    require(config["algorithm"] == ALGORITHM, f"that folder holds a run of {config['algorithm']}, not of {ALGORITHM}")
+    return restored(config["settings"])
 
 
 def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
-    """What stops `args` from resuming the run of `config`."""
-    old, new = saved_settings(config), stored(args) | inherited_settings(config, args)
-    changed = [name for name in old if name not in FREE_SETTINGS and old[name] != new.get(name)]
-    return [f"{flag(name)} was {old[name]}, not {new.get(name)}" for name in changed]
+    """What stops `args` from resuming the run of `config`. A flag that is newer than the run had its default."""
+    old, new = vars(saved_args(config)), vars(restored(stored(args)))
+    return [f"{k} was {old[k]}, not {new[k]}" for k in old if k not in FREE_SETTINGS and old[k] != new[k]]
 
 
-def describe_run(args: Args, device: torch.device) -> dict[str, Any]:
-    """The contents of config.json."""
-    git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "--verify", "--quiet", "HEAD"]
-    commit = subprocess.run(git, capture_output=True, text=True).stdout.strip() if shutil.which("git") else ""
-    return {
-        "format_version": FORMAT_VERSION,
-        "first_format_version": FORMAT_VERSION,
-        "algorithm": ALGORITHM,
-        "run_id": uuid.uuid4().hex,
-        "settings": stored(args),
-        "defaults": default_settings(),
-        "loss": globals()["describe_loss"](args) if "describe_loss" in globals() else None,
-        "script": Path(__file__).name,
-        "script_versions": [hashlib.sha256(Path(__file__).read_bytes()).hexdigest()],
-        "versions": {"python": platform.python_version(), **package_versions()},
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "git_commit": commit or None,
-    }
+def local_folder(text: str | Path) -> Path:
+    require(str(text).strip() and not re.match(r"\w[\w+.-]+://", str(text)), f"{text!r} is not a local folder")
+    return Path(text).expanduser()
+
+
+def validate(args: Args) -> None:
+    """Tidy the env's name, and refuse settings that cannot work."""
+    restored(stored(args))
+    require(not re.match(r"(?i)\s*procgen[:-]", args.env_id), f"{args.env_id} gives images. Use ppo_procgen.py.")
+    args.env_id, size = registered_id(args.env_id), args.num_envs * args.num_steps
+    batch = f"is less than one iteration: --num-envs x --num-steps = {size:,} steps"
+    require(args.num_envs <= 16_384, "--num-envs must be at most 16,384")
+    require(args.total_timesteps >= size, f"--total-timesteps {args.total_timesteps} {batch}")
+    require(args.buffer_size >= size or args.advantage != "q", f"--buffer-size {args.buffer_size} {batch}")
+    require(not args.cost_matrix or args.algo != "kl", "--algo kl takes no account of costs. Drop --cost-matrix.")
+    require(args.run_dir or Path(args.exp_name).name == args.exp_name, "--exp-name cannot be a path. Use --run-dir.")
+
+
+def choose_device(cuda: bool) -> torch.device:
+    hidden = not cuda or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or not (torch.cuda.device_count() or re.search("GPU 0|mismatch", subprocess.getoutput("nvidia-smi -L"))):
+        return torch.device("cpu")
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        raise RunError(f"the GPU cannot be used: {error!r:.160}. Run `make gpu-check`, or pass --no-cuda.") from error
+    return torch.device("cuda")
+
+
+def prepare(args: Args, env: gym.Env) -> torch.device:
+    """Check the env, settle the defaults that depend on its spaces, and choose the device."""
+    name, actions, flat = args.env_id, env.action_space, False
+    bounded = isinstance(actions, spaces.Box) and actions.is_bounded() and np.issubdtype(actions.dtype, np.floating)
+    wanted = "Discrete, or a Box of floats with finite bounds"
+    require(bounded or isinstance(actions, spaces.Discrete), f"{name} takes {actions}. Wrap it to take {wanted}.")
+    require(not (bounded and args.cost_matrix), f"--cost-matrix is for discrete actions, which {name} lacks")
+    with contextlib.suppress(NotImplementedError):  # a space of the env's own, such as MiniGrid's mission
+        flat = env.observation_space.is_np_flattenable
+    require(flat, f"{name} gives {env.observation_space!s:.160}, which has no fixed size. Wrap it to give a Box.")
+    filmable = "rgb_array" in env.metadata.get("render_modes", ())
+    require(filmable or not args.capture_video, f"{name} cannot be filmed: it has no render mode rgb_array")
+    if has_images(env.observation_space):
+        say(f"warning: {name} gives images, which these networks flatten. ppo_procgen.py has convolutions.")
+    vars(args).update({key: getattr(args, key) or value for key, value in DEFAULTS[policy_kind(env)].items()})
+    if (device := choose_device(args.cuda and policy_kind(env) != "table")).type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat
+        torch.use_deterministic_algorithms(args.torch_deterministic, warn_only=True)
+    torch.set_num_threads(args.num_threads)
+    return device
 
 
 # ------------------------------------------------------------------------------------------------------ checkpoints
 
-
-def cpu_copy(state: Any, device: Any = "cpu") -> Any:
-    if isinstance(state, dict):
-        return {key: cpu_copy(value, device) for key, value in state.items()}
-    if type(state) in (list, tuple):
-        return type(state)(cpu_copy(value, device) for value in state)
-    return state.detach().to(device, copy=True) if isinstance(state, Tensor) else state
+FORMAT_VERSION = 3
+RELEASED = "18e5a984 0140cebd 23a1c75c 7005f310 e6015cd3 777b6871 ec9f8485 316979b6"  # this script in formats 1 and 2
 
 
-def is_plain(state: Any) -> bool:
-    """Whether torch.load(weights_only=True) can read it back."""
-    if isinstance(state, dict):
-        return all(map(is_plain, state.items()))
-    return (
-        all(map(is_plain, state)) if type(state) in (list, tuple) else isinstance(state, Tensor) or type(state) in PLAIN
-    )
-
-
-def save_attributes(owner: Any, *fixed: str) -> dict[str, Any]:
-    """The state of every attribute but the `fixed` ones, so that what an edit adds is in the checkpoint too."""
-    state = {}
-    for name, value in vars(owner).items():
-        if name in fixed or callable(value) and not hasattr(value, "state_dict"):
-            continue
-        saved = value.state_dict() if hasattr(value, "state_dict") else value
-        if isinstance(saved, np.ndarray | np.generic):
-            saved = torch.tensor(saved) if isinstance(saved, np.ndarray) else saved.item()
-        if is_plain(saved):
-            state[name] = saved
-        else:
-            fix = "Give it a state_dict() of tensors and numbers, and a load_state_dict()."
-            warn_once(f"checkpoints leave out {type(owner).__name__}.{name}, so resuming resets it. {fix}")
-    return state
-
-
-def load_attributes(owner: Any, state: dict[str, Any], device: Any = "cpu") -> None:
-    for name, saved in state.items():
-        value: Any = getattr(owner, name, None)
-        if isinstance(value, torch.optim.Optimizer):
-            load_optimizer(value, saved)
-        elif hasattr(value, "load_state_dict"):
-            value.load_state_dict(saved)
-        elif isinstance(value, Tensor) and isinstance(saved, Tensor) and value.shape == saved.shape:
-            value.detach().copy_(saved)  # in place, since an optimizer may hold it
-        else:
-            setattr(owner, name, saved.numpy() if isinstance(value, np.ndarray) else cpu_copy(saved, device))
-    for name, value in vars(owner).items():
-        if name not in state and hasattr(value, "state_dict"):
-            warn_once(f"{type(owner).__name__}.{name} is not in the checkpoint, so it starts afresh")
-
-
-def load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
-    """Only the state and the rates come back, since speed switches such as `fused` may have changed."""
-    groups = optimizer.state_dict()["param_groups"]
-    for group, old in zip(groups, saved.get("param_groups", [])):
-        group |= {name: old[name] for name in ("lr", "initial_lr") if name in old}
-    optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
-    for parameter, moments in optimizer.state.items():
-        for name, moment in moments.items():  # fused kernels assume that a moment is laid out like its parameter
-            if isinstance(moment, Tensor) and moment.dim() and moment.shape == parameter.shape:
-                moments[name] = torch.empty_like(parameter).copy_(moment)
-
-
-def load_weights(module: nn.Module, saved: dict[str, Tensor], name: str, source: Any) -> None:
-    ours, theirs = ({key: tuple(x.shape) for key, x in part.items()} for part in (module.state_dict(), saved))
-    if wrong := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
-        cause = f"{wrong[0]} is {theirs.get(wrong[0], 'missing')} there and {ours.get(wrong[0], 'missing')} here"
-        raise RunError(f"{source} does not fit this script's {name}: {cause} ({len(wrong)} such tensors)")
-    module.load_state_dict(saved)
-
-
-@contextlib.contextmanager
-def writing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise FolderError(error.errno, error.strerror or str(error), error.filename) from error
-
-
-@writing()
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with open(partial, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    torch.save(state, buffer := io.BytesIO())
-    write_atomically(path, buffer.getvalue())
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip():  # torch.load would accept flipped bits
-                raise ValueError("wrong checksum")
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        version = state["config"]["format_version"]
-    except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}"
-        raise RunError(f"{path} is damaged or not one of our checkpoints ({cause}). It was left as it is.") from error
-    if version > FORMAT_VERSION:
-        raise RunError(f"{path} has format version {version}, which needs a newer version of this script")
-    return state
+def has_checkpoint(run_dir: str | None) -> bool:
+    return run_dir is not None and (local_folder(run_dir) / "checkpoint.pt").exists()
 
 
 def read_run(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
-    """A run's checkpoint, or the networks that --keep-every kept at `step`."""
-    folder = Path(run_dir).expanduser()
-    if not (folder / "checkpoint.pt").is_file():
-        raise RunError(f"{folder / 'checkpoint.pt'} does not exist. Name the folder of one run.")
+    """A run's checkpoint, or the networks that --keep-every kept at `step`, in today's format."""
+    folder = local_folder(run_dir)
     kept = {int(path.stem): path for path in folder.glob("networks/*.pt") if path.stem.isdecimal()}
-    state = read_checkpoint(kept[step] if step in kept else folder / "checkpoint.pt")
-    if step is not None and step != state["global_step"]:
-        steps = ", ".join(map(str, sorted({*kept, state["global_step"]})))
-        raise RunError(f"{folder} kept no network at step {step} (see --keep-every). It has these steps: {steps}")
+    path = kept[step] if step in kept else folder / "checkpoint.pt"
+    require(path.is_file(), f"{path} does not exist. Name the folder of one run.")
+    try:
+        require(not zipfile.ZipFile(path).testzip(), "wrong checksum")  # torch.load would accept flipped bits
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        version = state["config"]["format_version"]
+    except Exception as error:
+        raise RunError(f"{path} is damaged or not one of our checkpoints ({error!r:.80}). It is untouched.") from error
+    require(version <= FORMAT_VERSION, f"{path} has format {version}, which needs a newer version of this script")
+    steps = ", ".join(map(str, sorted({*kept, state["global_step"]})))
+    require(step in (None, state["global_step"]), f"{folder} kept no network at step {step}, only at: {steps}")
+    if version < 3:
+        first_script = [hashlib.sha256(copy.read_bytes()).hexdigest() for copy in folder.glob("script.py")]
+        state["config"].setdefault("script_versions", first_script)
     return state
 
 
-def saved_args(state: dict[str, Any]) -> Args:
-    if (algorithm := state["config"]["algorithm"]) != ALGORITHM:
-        raise RunError(f"that folder holds a run of {algorithm}, not of {ALGORITHM}")
-    return restored(Args, saved_settings(state["config"]))
+def snapshot(value: Any) -> Any:
+    """A copy on the CPU, of types that torch.load reads without running code."""
+    if isinstance(value := value.state_dict() if hasattr(value, "state_dict") else value, dict):
+        return {snapshot(key): snapshot(x) for key, x in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return {"numpy": torch.from_numpy(value.copy())} if isinstance(value, np.ndarray) else value.item()
+    if not (isinstance(value, Tensor) or type(value) in (bool, int, float, str, type(None))):
+        raise RunError(f"checkpoints cannot hold a {type(value).__name__}. Give it a state_dict, or a name like _x.")
+    return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
+
+
+def restore(value: Any, saved: Any, device: Any) -> Any:
+    """The inverse of snapshot(). It fills `value` where something else may hold that, as an optimizer does a weight."""
+    if hasattr(value, "load_state_dict"):
+        value.load_state_dict(restore(None, saved, device))
+    elif isinstance(saved, dict) and "numpy" in saved:
+        return saved["numpy"].numpy()
+    elif isinstance(saved, dict):
+        return {key: restore((value or {}).get(key), x, device) for key, x in saved.items()}
+    elif isinstance(saved, list | tuple):
+        return type(saved)(restore(old, x, device) for old, x in zip([*(value or ()), *[None] * len(saved)], saved))
+    elif torch.is_tensor(value) and torch.is_tensor(saved) and value.shape == saved.shape:
+        value.detach().copy_(saved)
+    else:
+        return saved.to(value.device if torch.is_tensor(value) else device) if torch.is_tensor(saved) else saved
+    return value
+
+
+def load_weights(module: nn.Module, saved: dict[str, Tensor], problem: str) -> None:
+    ours, theirs = ({key: tuple(x.shape) for key, x in part.items()} for part in (module.state_dict(), saved))
+    for key in ours | theirs:
+        cause = f"{key} is {theirs.get(key, 'missing')} there and {ours.get(key, 'missing')} here"
+        require(ours.get(key) == theirs.get(key), f"{problem} ({cause})")
+    module.load_state_dict(saved)
+
+
+@torch.no_grad()
+def fingerprint(agent: Table | Networks) -> Tensor:
+    """The policy in two fixed states. Other code gives another from the same weights."""
+    if isinstance(agent, Table):
+        return torch.zeros(0)  # its weights are its policy
+    noise = torch.arange(2 * len(agent.obs_mean), device=agent.obs_mean.device).view(2, -1).sin()
+    policy = copy.deepcopy(agent.actor).eval()(agent.standardise(agent.obs_mean + agent.obs_std * noise))
+    return (torch.cat(policy) if isinstance(policy, tuple) else policy).cpu()
 
 
 def load_policy(run_dir: str | Path, step: int | None = None) -> Callable[..., Any]:
@@ -1394,10 +1052,15 @@ def load_policy(run_dir: str | Path, step: int | None = None) -> Callable[..., A
     policy.network is the Table or the Networks.
     """
     state = read_run(run_dir, step)
-    args = replace(saved_args(state), cost_matrix=None)  # the costs are among the weights
+    config, problem = state["config"], f"the run has another network. Use its own script, {Path(run_dir, 'script.py')}"
+    validate(args := replace(saved_args(config), cost_matrix=None))  # the costs are among the weights
     with make_env(args) as env:
         player, agent = Player(env), make_agent(env, args).eval().requires_grad_(False)
-    load_weights(agent, state["agent"], "networks", run_dir)
+    load_weights(agent, state["agent"], problem)
+    if "fingerprint" in state:
+        require(torch.allclose(fingerprint(agent), state["fingerprint"], rtol=0, atol=1e-4), problem)
+    else:
+        require(all(v[:8] in RELEASED for v in config["script_versions"]) and Path(__file__).stem == ALGORITHM, problem)
 
     def policy(observation: Any, greedy: bool = False) -> Any:
         obs = torch.as_tensor(player.encode(observation))[None]
@@ -1412,306 +1075,218 @@ def load_policy(run_dir: str | Path, step: int | None = None) -> Callable[..., A
 
 # --------------------------------------------------------------------------------------------------- the run folder
 
+CHARTS = {"train_return": "episodic_return", "train_length": "episodic_length", "sps": "SPS"}  # CleanRL's names
+CHARTS |= {name: name for name in "train_episodes beta elapsed_seconds cpu_seconds".split()}
+CHARTS |= {f"{kind}_distance": f"{kind}_distance" for kind in ("target", "realised", "common")}
 
-@writing()
+
 def make_run_dir(args: Args) -> Path:
-    if args.run_dir is not None:
-        path = Path(args.run_dir).expanduser()
-        path.mkdir(parents=True, exist_ok=True)
-        return path
-    name, stamp = re.sub(r"[^\w.-]", "_", args.env_id), int(time.time())
-    while True:  # a sweep starts many runs within one second
-        path = Path("runs", f"{name}__{args.exp_name}__{args.seed}__{stamp}")
-        with contextlib.suppress(FileExistsError):
-            path.mkdir(parents=True)
-            return path
-        stamp += 1
+    name = re.sub(r"[^\w.-]", "_", args.env_id) + f"__{args.exp_name}__{args.seed}"
+    top = local_folder("runs" if args.run_dir is None else args.run_dir)
+    for path in (top, *top.parents):
+        require(os.path.exists(path) or not os.path.islink(path), f"{path} is a link to a folder that is gone")
+    try:
+        top.mkdir(parents=True, exist_ok=True)
+        for stamp in itertools.count(int(time.time())) if args.run_dir is None else ():
+            with contextlib.suppress(FileExistsError):  # many runs may start within one second
+                (top / f"{name}__{stamp}").mkdir()
+                return top / f"{name}__{stamp}"
+    except OSError as error:
+        raise RunError(f"cannot make the run folder (--run-dir): {error}") from error
+    return top
+
+
+def write_atomically(path: Path, data: bytes | dict[str, Any]) -> None:
+    if isinstance(data, dict):
+        torch.save(data, buffer := io.BytesIO())
+        data = buffer.getvalue()
+    path.parent.mkdir(exist_ok=True)
+    try:
+        with open(partial := path.with_name(path.name + ".partial"), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_files(folder: Path, state: dict[str, Any]) -> None:
+    """All that a checkpoint can restore. A script or a log that says something else is kept beside the new one."""
+    write_atomically(folder / "config.json", json.dumps(state["config"], indent=2).encode() + b"\n")
+    for path in (path for path in (folder / "metrics.csv", folder / "script.py") if path.stem in state):
+        data, found = state[path.stem].encode(), path.read_bytes() if path.exists() else b""
+        ahead = path.suffix == ".csv" and data and found.startswith(data)  # those rows are about to come again
+        if found and found != data and not ahead:
+            spare = next(p for n in itertools.count(1) if not (p := path.with_stem(f"{path.stem}.{n}")).exists())
+            say(f"{path} has changed. What it held is kept as {path.rename(spare).name}")
+        if found != data or not data:
+            write_atomically(path, data)
 
 
 def extend_csv(text: str, rows: list[dict[str, Any]]) -> str:
     """`text` with `rows` appended. A metric that is new becomes a column, empty in the earlier rows."""
-    earlier = csv.DictReader(io.StringIO(text))
-    columns = list(dict.fromkeys(itertools.chain(earlier.fieldnames or [], *rows)))
-    table = csv.DictWriter(added := io.StringIO(), columns, lineterminator="\n", extrasaction="ignore")
-    if columns != earlier.fieldnames:
+    known = next(csv.reader([text[: text.find("\n")]]))
+    columns = list(dict.fromkeys(itertools.chain(known, *rows)))
+    table = csv.DictWriter(added := io.StringIO(), columns, lineterminator="\n")
+    if columns != known:
         table.writeheader()
-        text, rows = "", [*earlier, *rows]
+        text, rows = "", [*csv.DictReader(io.StringIO(text)), *rows]
     table.writerows(rows)
     return text + added.getvalue()
 
 
-class Run:
+class Run(contextlib.ExitStack):
     """A run folder. It keeps the state after each iteration in memory, and saves that however training ends."""
 
-    def __init__(
-        self, args: Args, agent: Table | Networks, optimizer: torch.optim.Optimizer | None, players: list[Player]
-    ) -> None:
-        self.args, self.agent, self.optimizer, self.players = args, agent, optimizer, players
-        self.device, self.beta = next(agent.buffers()).device, 0.0
+    def __init__(self, args: Args) -> None:
+        super().__init__()
+        validate(args)
+        self.args, self.size, self.beta = args, args.num_envs * args.num_steps, 0.0
         self.replay: Batch | None = None
-        self.set_up()
+        self.progress: dict[str, Any] = {"iteration": 0, "seconds": 0.0, "cpu_seconds": 0.0, "metrics": ""}
 
-    def announce(self) -> None:
-        announce(self.args, self.players[0].env, self.device, self.dir, self.iteration)
-        for name, cost in self.agent.named_buffers():
-            if name.endswith("cost") and self.args.cost_matrix and cost.any():
-                announce_costs(self.args, cost)
-
-    def parts(self) -> list[Any]:
-        return [self.agent, self.optimizer, *vars(self.agent).values()]
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "beta": self.beta,
-            "agent": cpu_copy(self.agent.state_dict()),
-            "attributes": cpu_copy(save_attributes(self.agent, *vars(nn.Module()))),
-            "optimizer": self.optimizer and cpu_copy(self.optimizer.state_dict()),
-            "players": [player.state_dict() for player in self.players],
-            "replay": self.replay and [x.cpu() for x in self.replay],  # never changed in place, so it needs no copy
+    def open(self, device: torch.device) -> dict[str, Any] | None:
+        """Take the folder, and bring the agent to its checkpoint, which is returned if it has trained anything."""
+        commit = subprocess.getoutput(f"git -C {shlex.quote(str(Path(__file__).parent))} rev-parse HEAD")
+        packages = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "gymnasium")}
+        self.config: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "algorithm": ALGORITHM,
+            "run_id": os.urandom(16).hex(),
+            "started": time.time(),
+            "settings": stored(self.args),
+            "defaults": stored(Args()),
+            "script": Path(__file__).name,
+            "script_versions": [hashlib.sha256(SOURCE.encode()).hexdigest()],
+            "versions": {"python": sys.version.split()[0], **packages},
+            "device": torch.cuda.get_device_name() if device.type == "cuda" else "cpu",
+            "git_commit": commit if commit.isalnum() else None,
         }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, cost in self.agent.state_dict().items():
-            if name.endswith("cost") and not cost.cpu().equal(state["agent"].get(name, torch.empty(0))):
-                raise RunError(f"--run-dir {self.dir} holds a run with other costs. Give it the same --cost-matrix.")
-        self.agent.load_state_dict(state["agent"])
-        load_attributes(self.agent, state.get("attributes", {}), self.device)
-        if self.optimizer:
-            load_optimizer(self.optimizer, state["optimizer"])
-        for player, saved in zip(self.players, state["players"], strict=True):
-            player.load_state_dict(saved)
-        self.beta, self.replay = state["beta"], state["replay"] and Batch(*(x.to(self.device) for x in state["replay"]))
-
-    def networks(self) -> dict[str, Any]:
-        return {"agent": self.state["agent"]}
-
-    def start_from(self, state: dict[str, Any], source: str) -> None:
-        if "agent" not in state:
-            raise RunError(f"{source} is not a run of {ALGORITHM}")
-        costs = {name: cost for name, cost in self.agent.state_dict().items() if name.endswith("cost")}
-        load_weights(self.agent, state["agent"] | costs, "networks", source)
-
-    def log(self, episodes: dict[str, Any], update: dict[str, float]) -> None:
-        update = self.checked_numbers(update, "the update")
-        self.row, self.beta = {"global_step": self.iteration * self.batch_size, **episodes, **update}, update["beta"]
-        self.rows.append(self.row)
-        if episodes["train_episodes"]:
-            self.returns.update({"return": f"{episodes['train_return']:.2f}", "beta": f"{self.beta:.2g}"})
-        is_cube, step = round(self.iteration ** (1 / 3)) ** 3 == self.iteration, self.iteration * self.batch_size
-        if self.args.capture_video and (is_cube or self.iteration == num_iterations(self.args)):
-            player = self.players[0]
-            seed, actions = player.finished or (player.seed, player.actions)
-            write_atomically(
-                path := self.dir / f"step{step}.gif", film_episode(self.args, seed, map(player.decode, actions))
-            )
-            if self.wandb:
-                self.wandb.log({"global_step": step, "videos": sys.modules["wandb"].Video(str(path), format="gif")})
-
-    def write_row(self, row: dict[str, Any]) -> None:
-        self.rows.append(row)
-        self.write_rows({})
-
-    def set_up(self) -> None:
-        args = self.args
-        checkpoint = args.run_dir and Path(args.run_dir, "checkpoint.pt").expanduser()
-        if args.init_from and not (checkpoint and checkpoint.exists() and read_checkpoint(checkpoint)["iteration"]):
-            self.start_from(read_run(args.init_from), f"--init-from {args.init_from}")
-        self.dir, self.config = make_run_dir(args), describe_run(args, self.device)
-        self.batch_size = args.num_envs * args.num_steps
-        self.iteration, self.seconds, self.cpu_seconds, self.metrics = 0, 0.0, 0.0, ""
-        self.rows: list[dict[str, Any]] = []
-        self.returns: dict[str, str] = {}
-        self.checked: set[torch.optim.Optimizer] = set()
-        self.wandb: Any = None
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator["Run"]:
-        with contextlib.ExitStack() as stack:
-            self.lock(stack)
-            self.restore()
-            if self.iteration >= num_iterations(self.args):
-                say(f"{self.dir} is finished. A larger --total-timesteps extends it.")
-                yield self
-                return
-            self.announce()
-            self.snapshot()
-            self.start_files()
-            self.start_curves(stack)
-            stack.callback(register_optimizer_step_post_hook(self.check_saved).remove)
-            try:
-                yield self
-            finally:
-                try:
-                    self.save()
-                except KeyboardInterrupt:  # interrupt() lets no further signal through while this one is handled
-                    self.save()
-                    raise
-                step, folder = self.state["global_step"], shlex.quote(str(self.dir))
-                say(f"Saved step {step:,}. To go on from there, use --resume {folder}")
-
-    @writing()
-    def lock(self, stack: contextlib.ExitStack) -> None:
+        args, saved = self.args, read_run(self.args.run_dir or "") if has_checkpoint(self.args.run_dir) else None
+        costs = costs_of(self.agent.state_dict())
+        if args.init_from is not None and not (saved and saved["iteration"]):
+            weights = read_run(args.init_from).get("agent", {}) | costs
+            load_weights(self.agent, weights, f"--init-from {args.init_from} does not fit this script")
+        self.dir = make_run_dir(args)
         try:
-            stack.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
-        except filelock.Timeout:
-            raise RunError(f"--run-dir {self.dir} is in use by a live run") from None
+            self.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
+        except OSError as error:
+            raise RunError(f"{self.dir} is in use by a live run, or cannot be locked: {error}") from error
+        found = [name for name in ("config.json", "metrics.csv", "script.py") if (self.dir / name).exists()]
+        require(saved or not found, f"{self.dir} holds {', '.join(found)} but no checkpoint.pt. Choose another folder.")
+        if not (saved and saved["iteration"]):
+            return None
+        changes = changed_settings(old := saved["config"], args)
+        require(not changes, f"{self.dir} holds a run with other settings: {', '.join(changes)}")
+        same = all(x.equal(costs.get(name, torch.empty(0))) for name, x in costs_of(saved["agent"]).items())
+        require(same, f"{self.dir} holds a run with other costs. Give it the same --cost-matrix.")
+        load_weights(self.agent, saved["agent"], f"{self.dir} does not fit this script")
+        vars(self.agent).update(restore(vars(self.agent), saved.get("attributes", {}), device))
+        restore([self.optimizer, self.players], [saved["optimizer"], saved["players"]], "cpu")
+        self.beta, self.replay = saved["beta"], Batch(*(x.to(device) for x in saved["replay"]))
+        self.config |= {name: old[name] for name in ("run_id", "started") if name in old}
+        self.config["script_versions"][:0] = set(old["script_versions"]) - set(self.config["script_versions"])
+        self.progress = {name: saved.get(name, start) for name, start in self.progress.items()}
+        vars(args).update(restore(None, saved.get("annealed", {}), device))
+        return saved
 
-    def restore(self) -> None:
-        if not (self.dir / "checkpoint.pt").exists():
-            for name in ("config.json", "metrics.csv", "script.py"):
-                if (self.dir / name).exists():
-                    raise RunError(f"--run-dir {self.dir} holds a {name} but no checkpoint.pt. Choose another folder.")
-            return
-        state = read_checkpoint(self.dir / "checkpoint.pt")
-        config, script = state["config"], self.dir / "script.py"
-        if not (state["iteration"] or any(log.stat().st_size for log in self.dir.glob("metrics.csv"))):
-            return  # it has trained nothing, so it starts again with these settings
-        if config["algorithm"] != ALGORITHM:
-            raise RunError(f"--run-dir {self.dir} holds a run of {config['algorithm']}, not of {ALGORITHM}")
-        if changes := changed_settings(config, self.args):
-            raise RunError(f"--run-dir {self.dir} holds a run with other settings: {', '.join(changes)}")
-        if inherited := inherited_settings(config, self.args):
-            vars(self.args).update(inherited)
-            say(
-                "This run keeps the defaults that it began with:"
-                + "".join(f" {flag(k)} {v}" for k, v in inherited.items())
-            )
-        if script.exists() and script.read_bytes() != Path(__file__).read_bytes():
-            say(f"warning: this script differs from {script}, which started the run")
-        try:
-            self.load_state_dict(state)
-        except (RuntimeError, ValueError) as error:
-            raise RunError(f"the checkpoint in --run-dir {self.dir} does not fit this script's networks") from error
-        first = config.get("first_format_version", config["format_version"])
-        self.config |= {"run_id": config["run_id"], "first_format_version": first, "settings": stored(self.args)}
-        self.config["script_versions"] = sorted({*config.get("script_versions", []), *self.config["script_versions"]})
-        self.iteration, self.metrics = state["iteration"], state["metrics"]
-        self.seconds, self.cpu_seconds = state["seconds"], state.get("cpu_seconds", 0.0)
-        self.restore_log()
+    def iterations(self, agent: Table | Networks, optimizer: Any, players: list[Player]) -> Iterator[int]:
+        """The iterations still to do, counted from 1. Each is seeded afresh, so no generator needs saving."""
+        args, size, last, env = self.args, self.size, num_iterations(self.args), players[0].env
+        self.agent, self.optimizer, self.players, self.first = agent, optimizer, players, dict(vars(args))
+        saved, done = self.open(next(agent.buffers()).device), self.progress["iteration"]
+        if saved:
+            write_files(self.dir, saved)
+        if done >= last:
+            return say(f"{self.dir} is finished. A larger --total-timesteps extends it.")
+        limit = f"episodes of up to {env.spec and env.spec.max_episode_steps} steps"
+        say(f"{args.algo} on {args.env_id}: {policy_kind(env)} policy, delta {args.delta}, {limit}")
+        say(f"Device: {self.config['device']}")
+        say(f"Run folder: {self.dir}" + f" (resuming from step {done * size:,})" * (done > 0))
+        for cost in (cost for cost in costs_of(agent.state_dict()).values() if args.cost_matrix and cost.any()):
+            announce_costs(args, cost)
+        self.camera = self.enter_context(make_camera(args)) if args.capture_video else None
+        self.snapshot(save=True)
+        write_files(self.dir, self.state)
+        self.start_curves()
+        self.push(self.finish)
+        self.bar = self.enter_context(tqdm(total=last * size, initial=done * size, unit=" steps", unit_scale=True))
+        self.clock = np.array([time.monotonic(), time.process_time()])
+        for self.iteration in range(done + 1, last + 1):
+            seed_everything(args.seed, self.iteration)
+            yield self.iteration
+            if args.keep_every and self.iteration * size % args.keep_every < size:
+                kept = {name: self.state[name] for name in ("config", "global_step", "fingerprint", "agent")}
+                write_atomically(self.dir / "networks" / f"{self.iteration * size}.pt", kept)
+            self.bar.update(size)
 
-    @writing()
-    def restore_log(self) -> None:
-        """Rebuild metrics.csv from the checkpoint. Rows that were logged after it are about to be logged again."""
-        path, saved = self.dir / "metrics.csv", self.metrics.encode()
-        if (found := path.read_bytes() if path.exists() else b"") != saved:
-            if found and not (found.startswith(saved) and self.iteration < num_iterations(self.args)):
-                spare = next(p for n in itertools.count(1) if not (p := self.dir / f"metrics.{n}.csv").exists())
-                write_atomically(spare, found)
-                say(f"warning: {path} differed from the checkpoint's log. It is restored, and kept as {spare.name}")
-            write_atomically(path, saved)
-
-    def start_files(self) -> None:
-        """The checkpoint goes first, since the rest can be rebuilt from it."""
-        self.save()
-        write_atomically(self.dir / "config.json", json.dumps(self.config, indent=2).encode() + b"\n")
-        write_atomically(self.dir / "metrics.csv", self.metrics.encode())
-        if not (self.iteration and (self.dir / "script.py").exists()):
-            write_atomically(self.dir / "script.py", Path(__file__).read_bytes())
-
-    @writing()
-    def start_curves(self, stack: contextlib.ExitStack) -> None:
-        self.writer = SummaryWriter(str(self.dir), purge_step=self.iteration * self.batch_size + 1, flush_secs=10)
-        stack.callback(writing()(self.writer.close))
-        if self.args.track:
+    def start_curves(self) -> None:
+        args, purge = self.args, self.state["global_step"] + 1
+        self.writer = self.enter_context(SummaryWriter(str(self.dir), purge_step=purge, flush_secs=10))
+        if args.track:
             import wandb
 
-            try:
-                self.wandb = wandb.init(
-                    project=self.args.wandb_project_name,
-                    entity=self.args.wandb_entity,
-                    name=self.dir.name,
-                    id=self.config["run_id"],
-                    resume="allow",
-                    config=self.config["settings"],
-                    dir=self.dir,
-                )
-            except wandb.Error as error:
-                raise RunError(f"--track: {error} (run `wandb login`, or set WANDB_MODE=offline)") from error
-            stack.push(lambda failure, *_: self.wandb.finish(exit_code=int(failure is not None)))
-            self.wandb.define_metric("*", step_metric="global_step")
+            run = {"name": self.dir.name, "id": self.config["run_id"], "config": self.config["settings"]}
+            wandb.init(entity=args.wandb_entity, project=args.wandb_project_name, dir=self.dir, resume="allow", **run)
+            self.push(lambda failure, *_: wandb.finish(exit_code=int(failure is not None)))
+            wandb.define_metric("*", step_metric="global_step")
 
-    def check_saved(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        """Warn of an optimizer, or of weights that it trains, that no checkpoint would hold."""
-        if optimizer not in self.checked:
-            self.checked.add(optimizer)
-            parts = self.parts()
-            parts += [weight for part in parts if isinstance(part, nn.Module) for weight in part.parameters()]
-            trained = [weight for group in optimizer.param_groups for weight in group["params"]]
-            if not set(map(id, parts)) >= set(map(id, [optimizer, *trained])):
-                cause = (
-                    f"checkpoints may leave out an optimizer ({type(optimizer).__name__}) or the weights that it trains"
-                )
-                say(f"warning: {cause}, so that resuming resets them. Make each an attribute of the agent.")
+    def log(self, episodes: dict[str, Any], update: dict[str, Any]) -> None:
+        args, own, step = self.args, self.progress, self.iteration * self.size
+        update = {name: x.item() if isinstance(x, Tensor) else x for name, x in update.items()}
+        broken = ", ".join(name for name, x in update.items() if x is not None and not math.isfinite(x))
+        require(not broken, f"training diverged: the update has a non-finite {broken} at step {step:,}")
+        start, self.clock = self.clock, np.array([time.monotonic(), time.process_time()])
+        seconds, cpu_seconds = (self.clock - start).tolist()
+        own |= {"seconds": own["seconds"] + seconds, "cpu_seconds": own["cpu_seconds"] + cpu_seconds}
+        row = {**episodes, **update, "sps": round(self.size / seconds, 1), "elapsed_seconds": round(own["seconds"], 2)}
+        row["cpu_seconds"], self.beta = round(own["cpu_seconds"], 2), update["beta"]
+        before, own["iteration"] = own["metrics"], self.iteration
+        own["metrics"] = extend_csv(before, [{"global_step": step} | row])
+        due = time.monotonic() - self.saved_at >= args.checkpoint_interval
+        self.snapshot(save=due or self.iteration == num_iterations(args))
+        with open(self.dir / "metrics.csv", "ab" if own["metrics"].startswith(before) else "wb") as file:
+            file.write(own["metrics"].removeprefix(before).encode())
+        scalars = {f"charts/{CHARTS[k]}" if k in CHARTS else f"losses/{k}": x for k, x in row.items() if x is not None}
+        for tag, value in scalars.items():
+            self.writer.add_scalar(tag, value, step)
+        if self.camera and self.iteration in (round(self.iteration ** (1 / 3)) ** 3, num_iterations(args)):
+            player, path = self.players[0], self.dir / f"step{step}.gif"
+            seed, actions = player.finished or (player.seed, player.actions)
+            write_atomically(path, film_episode(self.camera, seed, map(player.decode, actions)))
+            scalars |= {"videos": sys.modules["wandb"].Video(str(path), format="gif")} if args.track else {}
+        if args.track:
+            sys.modules["wandb"].log({"global_step": step, **scalars})
+        if episodes["train_episodes"]:
+            self.bar.set_postfix_str(f"return {episodes['train_return']:.2f}, beta {self.beta:.2g}", refresh=False)
 
-    def snapshot(self) -> None:
-        self.state: dict[str, Any] = {
+    def snapshot(self, save: bool) -> None:
+        own = {name: x for name, x in vars(self.agent).items() if name[0] != "_" and not callable(x)}
+        self.state: dict[str, Any] = self.progress | {
             "config": self.config,
-            "iteration": self.iteration,
-            "global_step": self.iteration * self.batch_size,
-            "seconds": self.seconds,
-            "cpu_seconds": self.cpu_seconds,
-            "metrics": self.metrics,
-            **self.state_dict(),
+            "script": SOURCE,
+            "global_step": self.progress["iteration"] * self.size,
+            "annealed": snapshot({name: x for name, x in vars(self.args).items() if x is not self.first.get(name)}),
+            **snapshot({"agent": self.agent, "attributes": own, "optimizer": self.optimizer, "beta": self.beta}),
+            "players": [player.state_dict() for player in self.players],
+            "replay": self.replay and [x.cpu() for x in self.replay],  # never changed in place, so it needs no copy
+            "fingerprint": fingerprint(self.agent),
         }
+        if save:
+            write_atomically(self.dir / "checkpoint.pt", self.state)
+            self.saved_at = time.monotonic()
 
-    def save(self) -> None:
-        write_checkpoint(self.dir / "checkpoint.pt", self.state)
-        self.saved_at = time.monotonic()
-
-    @writing()
-    def keep_networks(self) -> None:
-        (self.dir / "networks").mkdir(exist_ok=True)
-        kept = {"config": self.config, "global_step": self.state["global_step"], **self.networks()}
-        write_checkpoint(self.dir / "networks" / f"{kept['global_step']}.pt", kept)
-
-    def iterations(self) -> Iterator[int]:
-        """The iterations still to do, counted from 1. Each is seeded afresh, so no generator needs saving."""
-        size, first, last = self.batch_size, self.iteration + 1, num_iterations(self.args)
-        if first > last:
-            return
-        with tqdm(total=last * size, initial=self.iteration * size, unit=" steps", unit_scale=True) as progress:
-            progress.set_postfix_str("no returns yet")
-            clock, cpu_start = time.monotonic(), time.process_time() - self.cpu_seconds
-            for self.iteration in range(first, last + 1):
-                seed_everything(self.args.seed, self.iteration)
-                yield self.iteration
-                seconds, clock = time.monotonic() - clock, time.monotonic()
-                self.seconds, self.cpu_seconds = self.seconds + seconds, time.process_time() - cpu_start
-                times = {"elapsed_seconds": round(self.seconds, 2), "cpu_seconds": round(self.cpu_seconds, 2)}
-                self.write_rows({"sps": round(size / seconds, 1), **{k: v for k, v in times.items() if k in CHARTS}})
-                if self.args.keep_every and self.iteration * size % self.args.keep_every < size:
-                    self.keep_networks()
-                if time.monotonic() - self.saved_at >= self.args.checkpoint_interval:
-                    self.save()
-                    writing()(self.writer.flush)()
-                progress.set_postfix(dict(sorted(self.returns.items())), refresh=False)
-                progress.update(size)
-
-    def checked_numbers(self, metrics: dict[str, Any], owner: str) -> dict[str, Any]:
-        numbers = {name: x.item() if isinstance(x, Tensor) else x for name, x in metrics.items()}
-        if broken := [name for name, x in numbers.items() if x is not None and not math.isfinite(x)]:
-            cause = f"{owner} has a non-finite {', '.join(broken)} at step {self.iteration * self.batch_size:,}"
-            raise RunError(f"training diverged: {cause}. {self.dir / 'checkpoint.pt'} holds the last good iteration.")
-        return numbers
-
-    def write_rows(self, timing: dict[str, float]) -> None:
-        rows, self.rows, before = [row | timing for row in self.rows], [], self.metrics
-        self.metrics = extend_csv(before, rows)
-        self.snapshot()  # before any write can fail, so that the last save holds every row that was logged
-        with writing():
-            if self.metrics.startswith(before):
-                with open(self.dir / "metrics.csv", "ab") as file:
-                    file.write(self.metrics.removeprefix(before).encode())
-            else:
-                write_atomically(self.dir / "metrics.csv", self.metrics.encode())
-            for row in rows:
-                step, number = row.pop("global_step"), row.pop("agent", 1)
-                prefix = "" if number == 1 else f"agent{number}/"
-                scalars = {prefix + CHARTS.get(k, f"losses/{k}"): float(v) for k, v in row.items() if v is not None}
-                for tag, value in scalars.items():
-                    self.writer.add_scalar(tag, value, step)
-                if self.wandb:
-                    self.wandb.log({"global_step": step, **scalars})
+    def finish(self, failure: Any, *_: Any) -> None:
+        step, folder = self.state["global_step"], shlex.quote(str(self.dir))
+        if failure:
+            write_atomically(self.dir / "checkpoint.pt", self.state)
+            return say(f"Saved step {step:,}. To go on from there, use --resume {folder}")
+        rows = [row for row in csv.DictReader(io.StringIO(self.state["metrics"])) if row["train_return"]]
+        late = [row for row in rows if int(row["global_step"]) > 0.9 * step]
+        returns = [float(row["train_return"]) for row in late for _ in range(int(row["train_episodes"]))]
+        results = f"return {np.mean(returns):.4g}" if returns else "no episode ended"
+        say(f"Finished {step:,} steps. In the last tenth: {results}. Run folder: {folder}")
 
 
 # ------------------------------------------------------------------------------------------------- the command line
@@ -1719,42 +1294,28 @@ class Run:
 
 def whole_number(words: list[str]) -> int:
     """Reads 50000000, 50_000_000 and 50e6."""
-    with contextlib.suppress(ValueError):
-        return int(words[0])
-    if not float(words[0]).is_integer():
-        raise ValueError(f"{words[0]} is not a whole number")
-    return int(float(words[0]))
+    return int(words[0]) if words[0].isdecimal() or not float(words[0]).is_integer() else int(float(words[0]))
 
 
 def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
-    """Counts may be written 50e6, and a choice in any spelling that check_values() knows."""
-    spec, choices = tyro.constructors.PrimitiveConstructorSpec, list(get_args(info.type))
-    if info.type is int:
-        return spec(1, "INT", whole_number, lambda n: type(n) is int, lambda n: [str(n)])
-    if get_origin(info.type) is Literal and choices in CHOICES.values():
-        return spec(1, "{" + ",".join(choices) + "}", lambda words: words[0], lambda s: type(s) is str, lambda s: [s])
-    return None
+    """Counts may be written 50e6, and choices in any letter case."""
+    spec, choices = tyro.constructors.PrimitiveConstructorSpec, get_args(info.type)
+    if get_origin(info.type) is Literal and all(type(choice) is str for choice in choices):
+        known, listed = {choice.lower().replace("_", "-"): choice for choice in choices}, "{" + ",".join(choices) + "}"
+        read = lambda words: known.get(words[0].lower().replace("_", "-"), words[0])  # noqa: E731
+        return spec(1, listed, read, lambda choice: choice in choices, lambda choice: [choice])
+    return spec(1, "INT", whole_number, lambda n: type(n) is int, lambda n: [str(n)]) if info.type is int else None
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
-    """With --resume, the run's saved settings take the place of the defaults."""
-    argv = sys.argv[1:] if argv is None else argv
-    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    finder.add_argument("--resume")
-    default: Any = tyro.MISSING_NONPROP
-    if (folder := finder.parse_known_args(argv)[0].resume) is not None:
-        default = replace(saved_args(read_run(local_folder("resume", folder))), run_dir=None)
-        vars(default).update({name: None for name in AUTOMATIC if getattr(default, name)})  # the machine may differ
-    registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(flag_reader)
-    try:
-        return tyro.cli(Args, args=argv, default=default, description=__doc__, registry=registry)
-    except SystemExit:
-        switches = [flag(name) for name, kind in get_type_hints(Args).items() if kind is bool or name in AUTOMATIC]
-        for name in re.findall(r"(--[\w-]+)[ =](?i:true|false|0|1)\b", " ".join(argv).replace("_", "-")):
-            if name in switches:
-                raise RunError(f"{name} takes no value. Write {name}, or --no-{name[2:]} to turn it off.") from None
-        raise
+    """With --resume, the run's settings take the place of the defaults."""
+    (registry := tyro.constructors.ConstructorRegistry()).primitive_rule(flag_reader)
+    args = tyro.cli(Args, args=argv, description=__doc__, registry=registry)
+    if args.resume is None:
+        return args
+    require(local_folder(args.run_dir or args.resume) == local_folder(args.resume), "--resume takes no other --run-dir")
+    default = replace(saved_args(read_run(args.resume)["config"]), run_dir=args.resume)
+    return tyro.cli(Args, args=argv, default=default, registry=registry)
 
 
 def interrupt(number: int, frame: Any) -> None:
@@ -1762,37 +1323,26 @@ def interrupt(number: int, frame: Any) -> None:
         raise KeyboardInterrupt(number)
 
 
-def catch_signals() -> None:
-    """Every signal that asks a job to stop then saves it. One that our parent ignores, as nohup does, stays ignored."""
+def main() -> None:
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"):
         if (number := getattr(signal, name, None)) and (name == "SIGINT" or signal.getsignal(number) != signal.SIG_IGN):
-            signal.signal(number, interrupt)
-
-
-def report_thread_error(failure: threading.ExceptHookArgs) -> None:
-    if not type(failure.thread).__module__.startswith("tensorboard"):  # which raises it again in the main thread
-        threading.__excepthook__(failure)
-
-
-def main() -> None:
-    threading.excepthook = report_thread_error
-    catch_signals()
+            signal.signal(number, interrupt)  # but what our parent ignores, as nohup does, stays ignored
     try:
         train(parse_args())
-    except RunError as error:
+    except (RunError, gym.error.Error) as error:
         sys.exit(f"error: {error}")
-    except FolderError as error:
-        sys.exit(f"error: cannot write the run folder (--run-dir): {error}. Any earlier checkpoint is intact.")
-    except (MemoryError, RuntimeError) as error:
-        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)):
-            raise
-        sys.exit(f"error: the run ran out of memory. {LESS_MEMORY}")
     except (KeyboardInterrupt, BrokenPipeError) as error:  # Ctrl-C may have ended the reader of our output first
         if not isinstance(stop := error.__context__ if isinstance(error, OSError) else error, KeyboardInterrupt):
             raise
         for stream in (1, 2):  # or Python's last flush would replace the exit status
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         sys.exit(128 + stop.args[0])
+    except (OSError, RuntimeError) as error:
+        if re.search("No space left|quota exceeded|File too large", str(error)):
+            sys.exit(f"error: cannot write the run folder: {error}. Any earlier checkpoint is intact.")
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            sys.exit("error: out of memory. Lower --buffer-size or --hidden-size, or give the env fewer states.")
+        raise
 
 
 if __name__ == "__main__":

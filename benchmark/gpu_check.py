@@ -20,37 +20,39 @@ import psutil
 import torch
 import tyro
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
 import ppo_procgen
 from benchmark.analysis.markup import markdown, markdown_table
-from benchmark.speed import DAAC, DUAL, HEADER, PPO, speed_row
-from benchmark.sweeps.hardware import in_children
-from benchmark.sweeps.runner import usable_cores
-from benchmark.sweeps.scripts import ROOT, load_script
+from benchmark.candidates import patches
+from benchmark.speed import DAAC, DEFAULT_TASK, DUAL, HEADER, PPO, speed_row
+from benchmark.sweeps.jobs import usable_cores
+from benchmark.sweeps.scripts import ROOT, import_script
+from benchmark.timers.children import in_children
+from benchmark.timers.diagnosis import compile_problem, gpu_problem
 from benchmark.timers.gradients import TOLERANCE, relative_error
 from benchmark.timers.timing import Sizes, Timing, install_peer, time_ours, time_peer
+
+CANDIDATES = [f"{DUAL}+lanes", *(f"{PPO}+{name}" for name in patches.CANDIDATES)]
 
 
 @dataclass
 class Args:
     out: Path = Path("results/gpu-check.md")
     """the page"""
-    minutes: float = 7.5
-    """the deadline; the tests and the gradients get the first 40%, side by side"""
+    minutes: float = 9.5
+    """the deadline; the tests and the comparisons get the first 30%, side by side"""
 
 
 def describe_machine() -> dict[str, str]:
     query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap,memory.total", "--format=csv,noheader"]
     gpus = subprocess.run(query, capture_output=True, text=True).stdout.strip() if shutil.which(query[0]) else ""
-    device = ppo_procgen.prepare(args := ppo_procgen.Args(num_envs=2))
-    config = ppo_procgen.describe_run(args, device)
+    problem = gpu_problem()
+    config = ppo_procgen.Run(ppo_procgen.Args(cuda=not problem), "").config
     return {
         "device": config["device"],
         "GPU, driver, capability, memory": "; ".join(gpus.splitlines()) or "none",
-        "why the GPU cannot be used": ppo_procgen.gpu_problem() or "–",
-        "why it cannot compile": ppo_procgen.compile_problem(device.type == "cuda") or "–",
-        "tuned path": ", ".join(f"{name} {getattr(args, name)}" for name in ppo_procgen.AUTOMATIC),
+        "why the GPU cannot be used": problem or "–",
+        "why it cannot compile": compile_problem(config["device"] != "cpu") or "–",
+        "tuned path": config["path"],
         "host": f"{platform.platform()}, {usable_cores()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB",
         "versions": ", ".join(f"{k} {v}" for k, v in (config["versions"] | {"CUDA": torch.version.cuda}).items()),
         "commit": config["git_commit"] or "–",
@@ -65,33 +67,23 @@ def run_tests(log: Path, cuda: bool) -> int:
 
 
 def check_correctness(scratch: Path, cuda: bool, seconds: float) -> tuple[list[str], bool]:
-    """The page's sections on tests and gradients, and whether both passed."""
+    """The page's sections on tests and equal results, and whether the scripts passed. A candidate may fail."""
     (log := scratch / "tests.txt").touch()
-    scripts = [load_script(ROOT / name) for name in (PPO, DUAL, DAAC)]
+    scripts = [import_script(ROOT / name) for name in (PPO, DUAL, DAAC)]
     calls = [(run_tests, log, cuda), *((relative_error, script) for script in scripts)]
-    status, *errors = in_children(calls, seconds)
-    rows = [["method", "|tuned − eager| / |eager|", f"within {TOLERANCE}"]]
-    for script, error in zip(scripts, errors):
+    status, *errors = in_children(calls + [(patches.difference, name) for name in CANDIDATES], seconds)
+    limits = {f"{script.ALGORITHM}: gradient, from eager fp32's": TOLERANCE for script in scripts}
+    limits |= {f"{name}: log, from the script's own": patches.TOLERANCE for name in CANDIDATES}
+    rows = [["what", "relative difference", "limit", "within it"]]
+    for (label, limit), error in zip(limits.items(), errors):
         failed = isinstance(error, ChildProcessError)
-        rows.append(
-            [
-                script.ALGORITHM,
-                cause(error) if failed else f"{error:.4f}",
-                "NO" if failed or not error <= TOLERANCE else "yes",
-            ]
-        )
-    verdict = (
-        cause(status)
-        if isinstance(status, ChildProcessError)
-        else "FAILED"
-        if status
-        else "passed"
-        if cuda
-        else "skipped"
-    )
+        within = "yes" if not failed and error <= limit else "NO"
+        rows.append([label, cause(error) if failed else f"{error:.4f}", str(limit), within])
+    outcome = "FAILED" if status else "passed" if cuda else "skipped"
+    verdict = cause(status) if isinstance(status, ChildProcessError) else outcome
     output = "".join(f"    {line}\n" for line in log.read_text(errors="replace").splitlines()[-25:])
-    sections = ["## CUDA tests", markdown(f"Result: {verdict}."), output, "## Gradients", markdown_table(rows)]
-    return sections, status == 0 and all(row[-1] == "yes" for row in rows[1:])
+    sections = ["## CUDA tests", markdown(f"Result: {verdict}."), output, "## Equal results", markdown_table(rows)]
+    return sections, status == 0 and all(row[-1] == "yes" for row in rows[1 : 1 + len(scripts)])
 
 
 def cause(error: ChildProcessError) -> str:
@@ -109,25 +101,31 @@ def check_speed(scratch: Path, cuda: bool, deadline: float) -> tuple[list[str], 
         return lambda: time_ours(script, list(flags), sizes, cache)
 
     cases = {"PPO": ours(PPO), "CleanRL 1.2.0": peer, "Dual-agent": ours(DUAL), "DAAC": ours(DAAC)}
-    cases |= {"PPO --no-cuda-graphs": ours(PPO, "--no-cuda-graphs")} if cuda else {}
-    cases |= {"PPO --env-groups 2": ours(PPO, "--env-groups", "2")}
+    cases["Dual-agent, the README's task"] = ours(DUAL, *DEFAULT_TASK.split())
+    needed = set(cases)
+    cases |= {name: ours(name) for name in CANDIDATES}
     results: dict[str, Any] = {}
     for label, case in cases.items():
         print(f"Timing: {label}", file=sys.stderr, flush=True)
         seconds = max(0, deadline - time.monotonic())
         [results[label]] = in_children([(case,)], seconds if len(results) + 1 == len(cases) else seconds / 2)
     timings = {label: result for label, result in results.items() if isinstance(result, Timing)}
-    rows = [[*HEADER, "start-up, s", f"peak {'GPU ' * cuda}memory, GB"]]
+    rows = [[*HEADER, "start-up, s", f"peak {'GPU ' * cuda}memory, GB", "hours for 50M steps"]]
     for label, result in results.items():
         if label in timings:
-            row = speed_row(
-                label, result, timings.get("PPO", result), timings.get("CleanRL 1.2.0"), 1 + (label == "Dual-agent")
-            )
+            ppo, agents = timings.get("PPO", result), 1 + ("dual" in label.lower())
+            row = [
+                *speed_row(label, result, ppo, None if "README" in label else timings.get("CleanRL 1.2.0"), agents),
+                f"{50e6 / result.rate / 3600:.1f}",
+            ]
             rows.append(row if "PPO" in timings else [*row[:3], "–", *row[4:]])
         else:
             rows.append([label, cause(result), *"–" * (len(rows[0]) - 2)])
-    method = f"Easy starpilot, {sizes.envs} envs × {sizes.steps} steps, {sizes.iterations - 1} timed iterations."
-    return ["## Speed and memory", method, markdown_table(rows)], len(timings) == len(results)
+    method = (
+        f"{sizes.envs} envs × {sizes.steps} steps, {sizes.iterations - 1} timed iterations. The task is easy starpilot"
+    )
+    method += " without test envs, but for the README's: hard fruitbot with 16. A row with a + is a candidate."
+    return ["## Speed and memory", method, markdown_table(rows)], needed <= timings.keys()
 
 
 def main(args: Args, scratch: Path) -> None:
@@ -145,7 +143,7 @@ def main(args: Args, scratch: Path) -> None:
     cuda = "host" in machine and machine["device"] != "cpu"
     parts = ["# GPU check" if cuda else "# GPU check: a rehearsal on the CPU, since no GPU could be used"]
     parts += ["## Machine", markdown_table([["", ""], *machine.items()])]
-    correctness, correct = check_correctness(scratch, cuda, 0.4 * 60 * args.minutes)
+    correctness, correct = check_correctness(scratch, cuda, 0.3 * 60 * args.minutes)
     speed, timed = check_speed(scratch, cuda, start + 60 * args.minutes)
     text = "\n\n".join([*parts, *correctness, *speed, f"This check took {time.monotonic() - start:.0f} s."]) + "\n"
     page.write_text(text, encoding="utf-8")

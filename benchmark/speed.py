@@ -10,23 +10,23 @@ from typing import Literal
 import torch
 import tyro
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
 from benchmark.analysis.markup import markdown_table
+from benchmark.timers.overlap import overlap_table
 from benchmark.timers.timing import Sizes, Timing, install_peer, time_ours, time_peer
 
 PPO, DUAL, DAAC = "ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py"
-EAGER = "--no-bf16 --no-compile --no-channels-last --no-uint8-frames --no-pin-memory --no-fused-adam --no-reuse-memory"
 MINIBATCH = 2048
+DEFAULT_TASK = "--env-id fruitbot --distribution-mode hard --num-levels 500 --num-test-envs 16"  # the README's
 HEADER = ["", "steps/s: median (range)", "× CleanRL", "time per agent step, × PPO", "% env / policy step / update"]
-Part = Literal["sizes", "peer", "methods", "switches", "scaling"]
+Part = Literal["sizes", "peer", "methods", "switches", "scaling", "overlap"]
 
 
 @dataclass
 class Args:
     parts: tuple[Part, ...] = ("peer", "methods", "scaling")
-    """sizes: PPO and CleanRL, at the size below and at 16 envs x 64 steps; peer: those, and the eager path;
-    methods: dual-agent, DAAC, test envs; switches: one at a time; scaling: 10 x"""
+    """sizes: PPO and CleanRL, at the size below and at 16 envs x 64 steps; peer: those, and fp32;
+    methods: dual-agent, DAAC, the default task; switches: one at a time; scaling: 10 x;
+    overlap: the candidate rollout, against a stand-in policy"""
     num_steps: int | None = None
     """steps in a rollout of 64 envs (default: 256 on a GPU, 32 on CPU); a minibatch has 2048 steps if that fits"""
     iterations: int | None = None
@@ -39,15 +39,13 @@ def variants(parts: tuple[str, ...], cuda: bool) -> Iterator[tuple[str, str, str
     """(label, script, flags)"""
     if "peer" in parts:
         yield "PPO, fp32", PPO, "--no-bf16"
-        yield "PPO, every switch off", PPO, f"{EAGER} --env-threads 4"
     if "methods" in parts:
-        yield "PPO, 16 test envs", PPO, "--num-test-envs 16"
         yield "Dual-agent", DUAL, ""
         yield "DAAC", DAAC, ""
+        yield "PPO, hard fruitbot with test envs", PPO, DEFAULT_TASK
+        yield "Dual-agent, hard fruitbot with test envs", DUAL, DEFAULT_TASK
     if "switches" in parts:
-        on_gpu = ["--no-compile", "--pin-memory", "--no-cuda-graphs", "--no-torch-deterministic"]
-        switches = ["--no-channels-last", "--no-uint8-frames", "--no-fused-adam", "--env-groups 2"]
-        for switch in switches + (on_gpu if cuda else ["--compile", "--no-reuse-memory", "--no-blocked-layout"]):
+        for switch in ["--no-compile", "--no-torch-deterministic"] if cuda else ["--compile"]:
             yield f"PPO {switch}", PPO, switch
 
 
@@ -83,11 +81,13 @@ def scaling_table(cache: Path) -> str:
 def main(args: Args, scratch: Path) -> None:
     if any(value is not None and value < 1 for value in (args.num_steps, args.iterations)):
         sys.exit("error: --num-steps and --iterations must be 1 or more")
+    if set(args.parts) == {"overlap"}:
+        return print(overlap_table())
     cuda = torch.cuda.is_available()
     steps, iterations = args.num_steps or (256 if cuda else 32), args.iterations or (10 if cuda else 3)
     sizes, cache = Sizes(64, steps, max(1, 64 * steps // MINIBATCH), 1 + iterations), scratch / "compiled"
     device = torch.cuda.get_device_name() if cuda else f"CPU, {torch.get_num_threads()} thread(s)"
-    print(f"{device}, torch {torch.__version__}, easy starpilot, {sizes}", flush=True)
+    print(f"{device}, torch {torch.__version__}, easy starpilot without test envs unless named, {sizes}", flush=True)
 
     rows, peer_dir = [], (args.peer_dir or scratch / "peer").expanduser().resolve()
     if with_peer := bool({"sizes", "peer"} & set(args.parts)):
@@ -98,7 +98,9 @@ def main(args: Args, scratch: Path) -> None:
     for label, script, flags in variants(args.parts, cuda):
         print(f"Timing: {label}", file=sys.stderr, flush=True)
         timing = time_ours(script, flags.split(), sizes, cache)
-        rows.append(speed_row(label, timing, ppo, peer, agents=2 if script == DUAL else 1))
+        rows.append(
+            speed_row(label, timing, ppo, None if flags == DEFAULT_TASK else peer, agents=2 if script == DUAL else 1)
+        )
     if with_peer:
         small = Sizes(16, 64, 8, 1 + (args.iterations or 5))
         peer, ppo = time_peer(peer_dir, small), time_ours(PPO, [], small, cache)
@@ -108,6 +110,8 @@ def main(args: Args, scratch: Path) -> None:
         print(f"\nPPO's second start, with compiled code cached: {time_ours(PPO, [], sizes, cache).start_up:.0f} s")
     if "scaling" in args.parts:
         print("\n" + scaling_table(cache))
+    if "overlap" in args.parts:
+        print("\n" + overlap_table())
 
 
 if __name__ == "__main__":

@@ -14,8 +14,6 @@ import tyro
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
 from benchmark.analysis import openai, verdict
 from benchmark.analysis.comparison import method_order
 from benchmark.analysis.curves import read_metrics
@@ -103,6 +101,7 @@ def main(args: Args, wanted: Collection[Path] = ()) -> None:
     """The figure shows every run in the folder. The verdict is on the `wanted` run folders, or else on all."""
     folder, out = args.runs.expanduser(), (args.out or args.runs).expanduser()
     runs, errors = find_runs(folder)
+    runs = [run for run in runs if run.on_pixels]
     wanted = {path.resolve() for path in wanted or (run.path for run in runs)}
     errors += [f"{path} holds no run" for path in sorted(wanted - {run.path.resolve() for run in runs})]
     lines, results = [f"error: {error}" for error in errors], set()

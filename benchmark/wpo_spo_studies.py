@@ -11,8 +11,11 @@ import tyro
 from benchmark.flags import Folder
 from benchmark.studies.envs import GRID_WORLD_COSTS
 from benchmark.studies.plan import COSTS_FILE, PRESETS, Variant
-from benchmark.sweeps.jobs import Job
-from benchmark.sweeps.runner import run_jobs, usable_cores
+from benchmark.studies.report import choose_delta, write_report
+from benchmark.sweeps.folders import checkpoint, is_stale, set_aside
+from benchmark.sweeps.jobs import Job, usable_cores
+from benchmark.sweeps.runner import run_jobs
+from benchmark.sweeps.scripts import ROOT
 
 STEPS_PER_JOB = 1_000_000
 EXTRAS = {"baselines": ("sb3_contrib", "sb3-contrib"), "hopper": ("mujoco", "gymnasium[mujoco]")}  # module, package
@@ -79,6 +82,9 @@ def train(studies: dict[str, list[Variant]], out: Path, args: Args) -> list[Job]
         for command, _ in runs:
             print(shlex.join([sys.executable, "-m", *command]))
         return []
+    for run_dir in (Path(command[-1]) for command, _ in runs):
+        if (state := checkpoint(run_dir)) and is_stale(ROOT / "wpo_spo.py", run_dir, state):
+            set_aside(run_dir, out / "runs")
     jobs, total = pack(runs, out), sum(steps for _, steps in runs)
     print(f"{len(runs)} runs, {total:,} steps, packed into {len(jobs)} job(s). Finished runs are skipped.")
     out.mkdir(parents=True, exist_ok=True)
@@ -94,8 +100,6 @@ def main(argv: list[str]) -> None:
     out = (args.out or Path("results", "wpo_spo", args.preset.lower())).expanduser().absolute()
     if args.report_only and not (out / "runs").is_dir():
         sys.exit(f"error: --out {out} holds no runs to report on")
-
-    from benchmark.studies.report import choose_delta, write_report  # slow to import, so mistakes are named first
 
     def trials() -> dict[str, list[Variant]]:
         return {name: [trial for v in variants for trial in v.trials()] for name, variants in studies.items()}

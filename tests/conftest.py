@@ -26,12 +26,6 @@ def any_script(request):
 
 
 @pytest.fixture(autouse=True)
-def warn_again():
-    for module in ALL_SCRIPTS:
-        module.warn_once.cache_clear()
-
-
-@pytest.fixture(autouse=True)
 def usual_algorithms():
     """A run of wpo_spo.py turns on deterministic algorithms for the whole process."""
     yield

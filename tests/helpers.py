@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from fake_runs import write_fake_run
 
 import daac_procgen as daac
 import ppo_dualadv_procgen as dual
 import ppo_procgen as ppo
 import wpo_spo
-from benchmark.analysis.fake_runs import write_fake_run
-from benchmark.sweeps.scripts import load_script
+from benchmark.sweeps.scripts import import_script
 from tools.copy_support import halves
 
 SCRIPTS = (ppo, dual, daac)
@@ -100,7 +100,7 @@ def edited(script, folder, *edits):
         algorithm = algorithm.replace(old, new)
     path = Path(tempfile.mkdtemp(dir=folder), "mine.py")
     path.write_text(algorithm + support, encoding="utf-8")
-    return load_script(path)
+    return import_script(path)
 
 
 def make_network(script, args, seed):
@@ -113,7 +113,7 @@ def make_network(script, args, seed):
 
 def make_minibatch(*shape):
     generator = torch.Generator().manual_seed(0)
-    env = ppo.make_env(ppo.Args(env_id="coinrun"), math.prod(shape), rand_seed=0)
+    env = ppo.ProcgenGym3Env(math.prod(shape), "coinrun", rand_seed=0)
     noise = {name: torch.randn(shape, generator=generator) for name in ("logprobs", "values", "returns", "advantages")}
     return noise | {
         "logprobs": noise["logprobs"] / 2 - 2.7,
@@ -133,3 +133,15 @@ def add_run(folder, method="ppo", game="bigfish", seed=1, level=(4.0,), iteratio
     """With made-up returns: `level` for each agent on training levels, and half of it on test levels."""
     name = f"{method}{game}{seed}{len(list(folder.iterdir()))}"
     return write_fake_run(folder / name, method, game, seed, np.tile(level, (iterations, 1)), **settings)
+
+
+def after(anchor, *lines):
+    """An edit that adds lines, indented like the line that they follow."""
+    indent = anchor[: -len(anchor.lstrip())]
+    return anchor, anchor + "".join(f"{indent}{line}\n" for line in lines)
+
+
+def executable(path, script):
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path

@@ -1,6 +1,7 @@
 """A GPU in name only: tensors stay on the CPU, but those that would be on a GPU are tracked.
 
-PretendGpu records each operation that would mix devices, and each that would make the host wait.
+PretendGpu records each operation that would mix devices, and each that would make the host wait,
+and counts the copies between the devices.
 """
 
 import sys
@@ -17,7 +18,7 @@ CPU, ROOT = torch.device("cpu"), str(Path(__file__).parent.parent)
 
 
 def is_script(frame):
-    return frame.f_code.co_filename.rpartition("/")[0] == ROOT
+    return frame.f_code.co_filename.rpartition("/")[0] in (ROOT, f"{ROOT}/benchmark/candidates")
 
 
 def device_type(value):
@@ -29,7 +30,7 @@ class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.storages = {}  # held, so that no address is used twice
-        self.mix_ups, self.waits = [], []
+        self.mix_ups, self.waits, self.copies = [], [], 0
 
     def holds(self, tensor):
         return tensor.untyped_storage()._cdata in self.storages
@@ -73,8 +74,11 @@ class PretendGpu(TorchFunctionMode):
             allowed = name in COPIES or name == "__getitem__" and self.holds(args[0])
             if name in ("numpy", "__array__") or not allowed and any(x.dim() and not self.holds(x) for x in tensors):
                 self.mix_ups.append((name, self.callers()[:1]))
-            if name in WAITS or target == "cpu" or name in COPIES and not self.holds(args[0]):
+            download = target == "cpu" or name in COPIES and not self.holds(args[0])
+            if name in WAITS or download and not kwargs.get("non_blocking"):
                 self.waits.append(self.callers())
+        sides = {self.holds(x) for x in tensors} | ({target == "cuda"} if target else set())
+        self.copies += name in ("copy_", "to", "cpu") and len(sides) == 2
         args = [CPU if device_type(value) else value for value in args]
         result = function(*args, **{key: CPU if device_type(value) else value for key, value in kwargs.items()})
         if target and tensors and result is tensors[0] and on_gpu != (target == "cuda"):
@@ -104,11 +108,9 @@ def install(script, monkeypatch):
 
     monkeypatch.setattr(torch, "autocast", Autocast)
     monkeypatch.setattr(script, "choose_device", lambda cuda: torch.device("cuda" if cuda else "cpu"))
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_: False)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (16e9, 16e9))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda *_: "pretend")
     if hasattr(script, "compiled"):
-        monkeypatch.setattr(script, "compile_problem", lambda cuda: None)
         monkeypatch.setattr(
             script, "compiled", lambda function, args, graph=False: replayed(function) if graph else function
         )

@@ -3,11 +3,10 @@
 import signal
 import subprocess
 import sys
-import threading
 import typing
 
 import pytest
-from helpers import command_line, daac, dual, ppo
+from helpers import command_line, daac, dual, ppo, train
 
 
 @pytest.fixture
@@ -15,7 +14,6 @@ def refusal(tmp_path, monkeypatch, capsys):
     def run(script, flags):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(signal, "signal", lambda *_: None)
-        monkeypatch.setattr(threading, "excepthook", threading.excepthook)
         monkeypatch.setattr(sys, "argv", ["script.py", *command_line(script, "", flags)[:-2]])
         with pytest.raises(SystemExit) as stop:
             script.main()
@@ -29,27 +27,25 @@ def refusal(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--env-id friutbot", "Did you mean fruitbot?"),
-        ("--env-id bigfish --distribution-mode extreme", "bigfish has no --distribution-mode extreme"),
-        ("--distribution-mode memory", "starpilot has no --distribution-mode memory"),
+        ("--env-id friutbot", "dodgeball, fruitbot, heist"),
+        ("--env-id bigfish --distribution-mode extreme", "extreme: chaser, dodgeball, leaper, starpilot"),
+        ("--distribution-mode memory", "'starpilot' is neither"),
         ("--start-level 2147483000 --num-levels 1000", "--start-level + --num-levels"),
-        ("--num-minibatches 9", "--num-minibatches 9"),
-        ("--total-timesteps 15", "--total-timesteps 15 is less than one iteration"),
+        ("--num-minibatches 9", "cannot fill that --num-minibatches"),
+        ("--total-timesteps 15", "--total-timesteps is less than one iteration"),
         ("--total-timesteps 100.5", "--total-timesteps"),
         ("--total-timesteps inf", "--total-timesteps"),
-        ("--num-envs 1e6 --num-steps 1e6 --total-timesteps 1e12", "Lower --num-envs"),
+        ("--num-envs 1e6 --num-steps 1e6 --total-timesteps 1e12", "at most 16,384"),
         ("--encoder-width 1e6", "--encoder-width"),
-        ("--encoder resnet", "Choose from: impala, impoola"),
-        ("--env-groups 4", "--env-groups 4"),
+        ("--encoder resnet", "'impala' or 'impoola'"),
         ("--exp-name a/b", "--exp-name"),
-        ("--cuda-graphs", "--cuda-graphs needs a GPU"),
-        ("--gamma 1.5", "--gamma must be at most 1"),
-        ("--num-envs 0", "--num-envs must be finite and above 0"),
+        ("--gamma 1.5", "--gamma 1.5: Input should be less than or equal to 1"),
+        ("--num-envs 0", "--num-envs 0: Input should be greater than 0"),
+        ("--max-episode-steps 9", "not for Procgen"),
         ("--learnin-rate 1", "--learnin-rate"),
-        ("--cuda False", "--no-cuda"),
-        ("--anneal_lr=true", "--no-anneal-lr"),
-        ("--run-dir=", "--run-dir must name a folder on this machine"),
-        ("--run-dir s3://bucket/run", "--run-dir must name a folder on this machine"),
+        ("--cuda False", "False"),
+        ("--run-dir=", "not a local folder"),
+        ("--run-dir s3://bucket/run", "not a local folder"),
         ("--resume nowhere", "nowhere/checkpoint.pt does not exist"),
         ("--init-from nowhere", "nowhere/checkpoint.pt does not exist"),
     ],
@@ -59,17 +55,19 @@ def test_mistakes(refusal, flags, message):
     assert message in refusal(ppo, flags)
 
 
-def test_a_games_name_in_gym_is_taken_and_an_ignored_start_gets_a_warning(capsys):
-    ppo.validate(args := ppo.parse_args("--env-id procgen:procgen-coinrun-v0 --start-level 5 --num-levels 0".split()))
-    assert args.env_id == "coinrun" and "--start-level 5 is ignored" in capsys.readouterr().out
+def test_ordinary_spellings():
+    flags = "--env_id procgen:procgen-CoinRun-v0 --distribution-mode EASY --total-timesteps 5e7 --num-levels 1_000"
+    ppo.validate(args := ppo.parse_args(flags.split()))
+    assert (args.env_id, args.distribution_mode, args.total_timesteps, args.num_levels) == ("coinrun", "easy", 5e7, 1e3)
 
 
-@pytest.mark.parametrize("value", ["-1", "nan", "inf"])
+@pytest.mark.parametrize("value", [-1, float("nan"), float("inf")])
 def test_none_of_our_numbers_may_be_negative_or_not_finite(any_script, value):
-    kinds = typing.get_type_hints(any_script.Args)
-    for name in (name for name, kind in kinds.items() if kind in (int, float, int | None, float | None)):
-        with pytest.raises(any_script.RunError, match=f"{any_script.flag(name)} must be finite"):
-            any_script.validate(any_script.Args(**{name: float(value)}))
+    kinds = (float, float | None) + (int, int | None) * (value == -1)
+    names = {name for name, kind in typing.get_type_hints(any_script.Args).items() if kind in kinds}
+    for name in names - {"frame_max", "num_actions", "first_action"}:  # which are not flags
+        with pytest.raises(any_script.RunError, match=f"--{name.replace('_', '-')} "):
+            any_script.validate(any_script.Args(**{name: value}))
 
 
 @pytest.mark.parametrize(("script", "flags"), [(dual, "--update-order random"), (daac, "--value-freq 0")])
@@ -77,10 +75,21 @@ def test_mistakes_in_one_scripts_flags(script, refusal, flags):
     assert flags.split()[0] in refusal(script, flags)
 
 
-def test_compiling_from_a_path_that_pytorch_cannot_link_is_refused(script, refusal, monkeypatch):
-    monkeypatch.setenv("CXX", sys.executable)
-    monkeypatch.setattr(script.torch, "__file__", "/my projects/torch/__init__.py")
-    assert "--compile fails on a CPU when PyTorch's path has a space" in refusal(script, "--compile")
+def test_mdpo_in_turns_is_refused(refusal):
+    assert "MDPO needs --update-order simultaneous" in refusal(dual, "--distill-coef 1 --update-order alternate")
+
+
+@pytest.mark.parametrize("flags", [[], ["--run-dir", "runs/mine"]])
+def test_a_link_to_a_purged_folder_is_named(any_script, flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").symlink_to(tmp_path / "scratch")
+    with pytest.raises(any_script.RunError, match="runs is a link to a folder that is gone"):
+        any_script.train(any_script.parse_args([*command_line(any_script, "")[:-2], *flags]))
+
+
+def test_procgen_always_gets_a_seed_or_it_would_import_mpi4py(tmp_path, monkeypatch):
+    monkeypatch.setattr("procgen.env.create_random_seed", lambda: 1 / 0)
+    assert len(train(ppo, tmp_path)) == 2
 
 
 def test_a_missing_system_library_gets_its_fix(script, refusal, monkeypatch):
@@ -101,5 +110,5 @@ def test_another_python_is_told_what_to_do(script, version):
 @pytest.mark.parametrize(("mode", "games"), ppo.GAMES_WITH_MODE.items())
 def test_procgen_has_every_mode_that_we_accept(mode, games):
     for game in games:
-        env = ppo.make_env(ppo.Args(env_id=game, distribution_mode=mode), 1)
+        env = ppo.make_games(ppo.Args(env_id=game, distribution_mode=mode), (1, 0, 0, 0))
         assert env.observe()[1]["rgb"].any()

@@ -8,13 +8,13 @@ import pytest
 import torch
 from helpers import daac, dual, ppo, train, wpo_spo
 
-GRAPHS = "--cuda-graphs --pin-memory --env-groups 2 --capture-video"
+GRAPHS = "--capture-video"
 
 
 def rehearse(script, folder, flags, monkeypatch):
     pretend_gpu.install(script, monkeypatch)
     with pretend_gpu.PretendGpu() as gpu:
-        gpu.rows = train(script, folder, f"--cuda {flags}")
+        gpu.rows = train(script, folder, f"--cuda {flags}" + " --no-bf16" * (script is not wpo_spo))
     return gpu
 
 
@@ -26,8 +26,9 @@ def waits_within(gpu, *functions):
     ("script", "flags", "gpu_flags"),
     [
         (ppo, "--target-kl 1", GRAPHS),
-        (dual, "", "--no-cuda-graphs"),
-        (dual, "--attack-coef 0.1 --update-order simultaneous", GRAPHS),
+        (ppo, "--env-id benchmark.maze.env:HarmlessMaze-v0 --max-episode-steps 3", ""),
+        (dual, "--update-order alternate", "--no-compile"),
+        (dual, "", GRAPHS),
         (daac, "", GRAPHS),
         (wpo_spo, "--env-id CartPole-v1", ""),
         (wpo_spo, "--env-id Pendulum-v1 --algo spo", ""),
@@ -39,7 +40,7 @@ def test_no_device_is_mixed_up_as_a_run_moves_between_them(script, flags, gpu_fl
         gpu = rehearse(script, tmp_path, f"{flags} {device} --total-timesteps {steps}", monkeypatch)
         on_gpu = json.loads((tmp_path / "config.json").read_text())["device"] == "pretend"
         assert gpu.mix_ups == [] and on_gpu == bool(gpu.storages) == (steps != 32)
-    assert gpu.rows[-1]["global_step"] == "48" and waits_within(gpu, "save") == 0
+    assert gpu.rows[-1]["global_step"] == "48" and waits_within(gpu, "write_atomically") == 0
 
 
 def test_one_wait_for_each_env_step_and_none_inside_an_epoch(any_script, tmp_path, monkeypatch):
@@ -59,3 +60,14 @@ def test_the_rehearsal_catches_a_planted_mix_up_and_a_planted_wait(tmp_path, mon
     monkeypatch.setattr(ppo, "normalize", lambda x: x - torch.zeros(len(x)) - x.mean().item())
     gpu = rehearse(ppo, tmp_path, "--total-timesteps 16", monkeypatch)
     assert [callers[0][0] for _, callers in gpu.mix_ups] == ["ppo_loss"] * 2 and waits_within(gpu, "ppo_loss") == 2
+
+
+def test_what_one_machine_settled_is_settled_again_on_the_next(tmp_path, monkeypatch):
+    paths = []
+    for typed in ("", "--no-compile --no-bf16"):
+        monkeypatch.undo()
+        train(ppo, folder := tmp_path / str(len(typed)), f"--total-timesteps 16 {typed}")
+        pretend_gpu.install(ppo, monkeypatch)
+        ppo.prepare(args := ppo.parse_args(["--resume", str(folder), "--cuda"]))
+        paths.append((args.compile, args.bf16))
+    assert paths == [(True, True), (False, False)]

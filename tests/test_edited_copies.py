@@ -2,23 +2,36 @@
 
 import json
 import re
+import shutil
+import subprocess
 
+import numpy as np
 import pytest
 import torch
-from helpers import ROOT, command_line, edited, forked, ppo, read_rows, train, wpo_spo
+from helpers import (
+    ROOT,
+    after,
+    command_line,
+    daac,
+    edited,
+    forked,
+    make_args,
+    make_minibatch,
+    make_network,
+    ppo,
+    read_rows,
+    train,
+    wpo_spo,
+)
+from scipy import stats
 
-from benchmark import evaluate
+from benchmark import report
 from benchmark.analysis.comparison import compare
 from benchmark.analysis.curves import read_metrics
 from benchmark.analysis.runs import find_runs
+from benchmark.sweeps.scripts import import_script
 
 ARGS = '    """the name of this experiment"""\n'
-
-
-def after(anchor, *lines):
-    """An edit that adds lines, indented like the line that they follow."""
-    indent = re.match(" *", anchor)[0]
-    return anchor, anchor + "".join(f"{indent}{line}\n" for line in lines)
 
 
 def on_agent(script, *lines):
@@ -33,8 +46,9 @@ def on_agent(script, *lines):
 def before_log(script, *lines):
     """In the lines, `metrics` is what is about to be logged."""
     source = open(script.__file__, encoding="utf-8").read()
-    anchor = re.search(r" +run\.log\((agent, batch, )?episodes, (\w+)\)\n", source)
-    added = [re.match(" *", anchor[0])[0] + line.replace("metrics", anchor[2]) + "\n" for line in lines]
+    anchor = re.search(r" +run\.log\(.*?(\w+)\)\n", source)
+    metrics = "results[-1]" if anchor[1] == "results" else anchor[1]
+    added = [re.match(" *", anchor[0])[0] + line.replace("metrics", metrics) + "\n" for line in lines]
     return anchor[0], "".join(added) + anchor[0]
 
 
@@ -46,17 +60,31 @@ def assert_resumes_exactly(copy, folder, flags=""):
     return whole
 
 
-def test_the_edits_on_the_docs_page(tmp_path, capsys):
-    page = (ROOT / "docs/change_the_loss.md").read_text(encoding="utf-8")
+def test_the_drac_patch_and_the_edits_on_the_docs_page(tmp_path):
+    shutil.copy(ppo.__file__, tmp_path / "my_ppo.py")
+    subprocess.run(["git", "apply", ROOT / "docs/drac.patch"], cwd=tmp_path, check=True)
+    page = (ROOT / "docs/changing_a_script.md").read_text(encoding="utf-8")
     blocks = [block.splitlines(keepends=True) for block in re.findall(r"```diff\n(.*?)```", page, re.DOTALL)]
     edits = [("".join(x[1:] for x in block if x[0] == " "), "".join(x[1:] for x in block)) for block in blocks]
-    copy = edited(ppo, tmp_path, *edits)
-    rows = assert_resumes_exactly(copy, tmp_path, "--drac-coef 5")
+    copy = edited(import_script(tmp_path / "my_ppo.py"), tmp_path, *edits)
+    rows = assert_resumes_exactly(copy, tmp_path)
     assert all(float(row["drac_loss"]) > 0 and float(row["probe_error"]) > 0 for row in rows)
-    assert rows[-1]["entropy"] != train(copy, tmp_path / "off", "--drac-coef 0 --total-timesteps 64")[-1]["entropy"]
-    assert "warning" not in capsys.readouterr().out
-    frames = torch.arange(64).view(1, 64, 1, 1).expand(200, 64, 64, 3)
-    assert set(copy.random_crop(frames)[:, 32, 0, 0].tolist()) == set(range(28, 37))
+
+    torch.manual_seed(0)
+    frames = make_minibatch(1)["frames"]
+    crops = np.lib.stride_tricks.sliding_window_view(np.pad(frames[0, ..., 0], 12, "edge"), (64, 64))
+    assert all(
+        (crops == crop[..., 0].numpy()).all((2, 3)).any() for crop in copy.random_crop(frames.expand(9, -1, -1, -1))
+    )
+    ramp = torch.arange(64).view(1, 64, 1, 1).expand(400, 64, 64, 3)
+    assert set(copy.random_crop(ramp)[:, 32, 0, 0].tolist()) == set(range(20, 45))
+
+    copy.random_crop, args, batch = lambda frames: frames.flip(1), make_args(copy), make_minibatch(6)
+    network = make_network(copy, args, 0)
+    (p, v), (q, w) = ([x.detach().numpy() for x in network(x)] for x in (batch["frames"], batch["frames"].flip(1)))
+    expected = 0.1 * (stats.entropy(np.exp(p), np.exp(q), axis=1).mean() + np.mean((v - w) ** 2) / 2)
+    added = copy.agent_loss(network, batch, args)[0] - ppo.agent_loss(network, batch, args)[0]
+    assert added.item() == pytest.approx(expected, rel=1e-2)
 
 
 def test_a_module_with_its_own_optimizer_and_other_state_resumes(any_script, tmp_path, capsys):
@@ -71,13 +99,28 @@ def test_a_module_with_its_own_optimizer_and_other_state_resumes(any_script, tmp
 
 
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
-def test_what_cannot_be_saved_is_named(script, tmp_path, capsys):
-    local = "torch.optim.SGD([nn.Parameter(torch.ones(1))], lr=1).step()"
-    copy = edited(script, tmp_path, on_agent(script, "self.visited = set()"), before_log(script, local))
-    train(copy, tmp_path / "run")
-    output = capsys.readouterr().out
-    assert output.count(".visited, so resuming resets it") == 1 and "may leave out an optimizer (SGD)" in output
-    assert copy.read_checkpoint(tmp_path / "run/checkpoint.pt")["global_step"] == 32
+def test_what_cannot_be_saved_is_refused_unless_its_name_says_to_leave_it_out(script, tmp_path):
+    copy = edited(script, tmp_path, on_agent(script, "self.visited = set()"))
+    with pytest.raises(copy.RunError, match="cannot hold a set"):
+        train(copy, tmp_path / "run")
+    assert len(train(edited(script, tmp_path, on_agent(script, "self._visited = set()")), tmp_path / "run")) == 2
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_growing_history_and_an_annealed_setting_resume(script, tmp_path):
+    lines = (
+        "agent.past.append(np.ones(2) * iteration); args.gamma *= 0.5",
+        'metrics["all"] = sum(agent.past).tolist()[0]',
+    )
+    check = "assert all(type(x) is np.ndarray for x in agent.past)"
+    copy = edited(script, tmp_path, on_agent(script, "self.past = []"), before_log(script, *lines, check))
+    assert [float(row["all"]) for row in assert_resumes_exactly(copy, tmp_path)] == [1, 3, 6, 10]
+
+
+def test_an_annealed_learning_rate_reaches_the_optimizer(tmp_path):
+    line = 'metrics["held"] = agent.optimizers[0].param_groups[0]["lr"]; args.learning_rate /= 2'
+    rows = train(edited(ppo, tmp_path, before_log(ppo, line)), tmp_path / "run")
+    assert [float(row["held"]) for row in rows] == [5e-4, 2.5e-4]
 
 
 def test_an_optimizer_keeps_its_own_rates_and_anneals_them_in_proportion():
@@ -93,7 +136,7 @@ def test_an_optimizer_keeps_its_own_rates_and_anneals_them_in_proportion():
 
 @pytest.mark.parametrize(("script", "kind"), [(ppo, "RMSprop"), (ppo, "SGD"), (wpo_spo, "RMSprop")])
 def test_another_optimizer_resumes_exactly(script, kind, tmp_path):
-    old = re.search(r"torch\.optim\.Adam\((.*?),.*\)", open(script.__file__, encoding="utf-8").read())
+    old = re.search(r"torch\.optim\.Adam\((.*?),.*?True\)", open(script.__file__, encoding="utf-8").read())
     assert_resumes_exactly(
         edited(script, tmp_path, (old[0], f"torch.optim.{kind}({old[1]}, 1e-5, momentum=0.9)")), tmp_path
     )
@@ -123,19 +166,22 @@ def test_flags_of_any_type_and_sign(script, tmp_path):
         "crop: Crop = Crop()",
         "day: datetime.date = datetime.date(2020, 1, 1)",
     ]
-    fields += ["style: Literal['Plain', 'fancy'] = 'fancy'", "weights: dict[str, float] | None = None"]
+    fields += [
+        "style: Literal['Plain', 'fancy'] = 'fancy'",
+        "weights: dict[str, float] | None = None",
+        "lax: int = None",
+    ]
     copy = edited(script, tmp_path, after(ARGS, *fields), ("ALGORITHM = ", f"{types}ALGORITHM = "))
     flags = "--data a/b --sizes 3 -4 --colour BLUE --tags x y --crop.pad 2 --day 2021-02-03 --style PLAIN --weights k 2"
     train(copy, folder := tmp_path / "run", flags)
     assert len(train(copy, folder, f"{flags} --total-timesteps 48")) == 3
-    copy.prepare(typed := copy.parse_args(command_line(copy, folder, f"{flags} --total-timesteps 48")))
-    copy.prepare(resumed := copy.parse_args(["--resume", str(folder)]))
-    assert vars(resumed) == vars(typed) | {"resume": str(folder)} and typed.style == "Plain"
+    typed, resumed = copy.parse_args(command_line(copy, folder, flags)), copy.parse_args(["--resume", str(folder)])
+    names = [field.partition(":")[0] for field in fields]
+    assert [getattr(resumed, name) for name in names] == [getattr(typed, name) for name in names]
+    assert (resumed.style, resumed.colour.name, resumed.data.name, resumed.crop.pad) == ("Plain", "BLUE", "b", 2)
     assert json.loads((folder / "config.json").read_text())["settings"]["data"] == "a/b"
-    with pytest.raises(copy.RunError, match="--data was a/b, not c"):
+    with pytest.raises(copy.RunError, match="data was a/b, not c"):
         train(copy, folder, f"{flags} --data c")
-    if script is ppo:
-        assert evaluate.load_run(folder)[1].colour.name == "BLUE"
 
 
 def test_a_users_own_error_keeps_its_traceback(any_script, tmp_path):
@@ -170,10 +216,30 @@ def test_a_run_that_an_edited_script_resumed_is_flagged(tmp_path):
     assert "different versions of its script" in " ".join(compare(find_runs(tmp_path)[0]).warnings)
 
 
-def test_a_new_encoder_with_layers_that_the_blocked_layout_lacks(tmp_path, capsys):
-    choice = ('"impala", "impoola"]', '"impala", "impoola", "grouped"]')
-    layer = after(
-        "        layers: list[nn.Module] = []\n", 'layers += [nn.GroupNorm(1, 3)] if args.encoder == "grouped" else []'
-    )
-    assert len(train(edited(ppo, tmp_path, choice, layer), tmp_path / "run", "--encoder Grouped --bf16")) == 2
-    assert "--blocked-layout is off" in capsys.readouterr().out
+def test_a_users_own_encoder_runs_in_bf16_and_the_heads_in_fp32(script, tmp_path):
+    own = """
+class Encoder(nn.Module):
+    def __init__(self, args):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Flatten(), nn.Linear(64 * 64 * 3, 256), nn.ReLU())
+
+    def forward(self, frames):
+        features = self.layers(frames / 255)
+        SEEN.add(features.dtype if torch.is_grad_enabled() else None)
+        return features
+
+
+SEEN = set()
+def encode("""
+    copy = edited(script, tmp_path, ("def encode(", own))
+    train(copy, tmp_path / "run", "--bf16")
+    assert copy.SEEN == {torch.bfloat16, None}
+    assert copy.Network(copy.Args(bf16=True))(torch.zeros(1, 64, 64, 3))[0].dtype == torch.float32
+
+
+def test_a_copys_flags_may_have_the_names_of_another_scripts(tmp_path):
+    own = "alpha: float = -1", "attack_coef: float = 2", "algorithm: str = 'mine'", "algo: int = 3"
+    train(edited(daac, tmp_path, after(ARGS, *own)), tmp_path / "run")
+    report.main(report.Args(tmp_path))
+    page = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "| mine | DAAC | 1 |" in page and "algorithm = daac" in page and "--algorithm = mine" in page

@@ -1,21 +1,20 @@
 """benchmark/evaluate.py: fair episodes, the policy shift, and what it writes."""
 
 import json
-import shutil
-from pathlib import Path
+from dataclasses import replace
 
 import imageio.v3 as imageio
 import numpy as np
 import pytest
 import torch
-from helpers import command_line, dual, ppo, train
+from helpers import dual, ppo, train
 from scipy import stats
 
 from benchmark import evaluate, report
-from benchmark.robustness.episodes import TWINS, Episodes, ProcgenGym3Env, frame_measures, play
-from benchmark.sweeps.scripts import load_script
+from benchmark.robustness import evaluation
+from benchmark.robustness.episodes import TWINS, Episodes, frame_measures, play
 
-GAME = {"env_name": "fruitbot", "distribution_mode": "hard"}
+GAME = ppo.Args(env_id="fruitbot", num_levels=0)
 
 
 def by_brightness(frames):
@@ -38,7 +37,7 @@ def test_a_policy_that_sees_only_the_game_is_unmoved_by_the_background():
         fire = (frames[..., 0] > 250) & (frames[..., 2] < 100)
         return np.sin(fire.sum((1, 2))[:, None] / 50 + np.arange(15))
 
-    means = play(by_fire, 2, GAME | {"env_name": "bossfight"}, list(TWINS), 0).means
+    means = play(by_fire, 2, replace(GAME, env_id="bossfight"), list(TWINS), 0).means
     assert means["background_kl"].mean() < 0.2 * means["assets_kl"].mean()
 
 
@@ -63,7 +62,7 @@ def test_each_env_plays_exactly_one_episode():
 
 @pytest.mark.parametrize(("start", "count"), [(0, 500), (2**31 - 600, 500), (7, 1)])
 def test_unseen_levels_are_unseen(start, count):
-    first, size = evaluate.unseen_levels(start, count).values()
+    first, size = evaluation.unseen_levels(ppo.Args(start_level=start, num_levels=count)).values()
     assert 10**9 < size < 2**31 - first and (first >= start + count or first + size <= start)
 
 
@@ -85,24 +84,12 @@ def test_an_evaluation_repeats_byte_for_byte_and_reaches_the_report(script, tmp_
     assert f"| {agents[0]['entropy']['value']:.2f} [" in section
 
 
-def test_a_users_copy_is_evaluated_with_its_own_network(tmp_path):
-    source = Path(ppo.__file__).read_text().replace("(16, 32, 32)", "(4, 4, 4)")
-    (copy := tmp_path / "mine.py").write_text(source)
-    module = load_script(copy)
-    module.train(module.parse_args(command_line(ppo, tmp_path / "run")))
-    copy.unlink()
-    assert evaluate.load_run(tmp_path / "run")[2][0](np.zeros((2, 64, 64, 3), np.uint8)).shape == (2, 15)
-    shutil.copytree(tmp_path / "run", tmp_path / "bare", ignore=shutil.ignore_patterns("script.py"))
-    with pytest.raises(SystemExit, match="does not fit"):
-        evaluate.main(evaluate.Args(tmp_path / "bare"))
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (None, "does not exist"),
         ({"weights": torch.zeros(3)}, "not one of our"),
-        ({"config": {"format_version": 1}}, "not from a Procgen"),
+        ({"config": {"format_version": 1}}, "not one of our"),
     ],
 )
 def test_a_bad_checkpoint_is_named(tmp_path, content, message):
@@ -131,12 +118,13 @@ def test_each_return_comes_from_its_own_levels_and_network(tmp_path, monkeypatch
     frame, played = np.zeros((1, 64, 64, 3), np.uint8), []
 
     def play_levels(policy, count, given, twins, seed):
-        levels = np.array([info["level_seed"] for info in ProcgenGym3Env(count, rand_seed=seed, **given).get_info()])
-        played.append((given["env_name"], levels, policy(frame)))
+        games = ppo.make_games(given, (count, seed, given.start_level, given.num_levels))
+        levels = np.array([info["level_seed"] for info in games.get_info()])
+        played.append((given.env_id, levels, policy(frame)))
         means = frame_measures(np.log(np.full((3, count, 15), 1 / 15)), twins)
         return Episodes(levels.astype(float), means, [(frame.repeat(3, 0), np.full((3, 15), 1 / 15))])
 
-    monkeypatch.setattr(evaluate, "play", play_levels)
+    monkeypatch.setattr(evaluation, "play", play_levels)
     evaluate.main(evaluate.Args(tmp_path, episodes=12, **options))
     [result] = json.loads((tmp_path / f"{name}.json").read_text())["agents"]
     assert [entry[0] for entry in played] == ["fruitbot", game] and len(list(tmp_path.glob("evaluation*.json"))) == 1

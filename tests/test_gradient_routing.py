@@ -33,10 +33,10 @@ def divergence(head_p, features_p, head_q, features_q):
 @pytest.mark.parametrize(
     ("without", "flags", "term", "expected"),
     [
-        ("--alpha 0", "--alpha 1", "own", {"encoder1", "encoder2", "actor1"}),
-        ("--attack-coef 0", "--attack-coef 1", "other", {"encoder1", "encoder2"}),
-        ("--alpha 0", "--alpha 0 --distill-coef 1", "peer", {"encoder1", "actor1"}),
-        ("--alpha 1", "--alpha 1 --distill-coef 1", "peer", {"encoder1", "actor1"}),
+        ("--alpha 0", "--attack-coef 0", "own", {"encoder1", "encoder2", "actor1"}),
+        ("--attack-coef 0", "--attack-divergence kl", "other", {"encoder1", "encoder2"}),
+        ("--attack-coef 0", "", "js", {"encoder1", "encoder2"}),
+        ("--alpha 0", "--alpha 0 --distill-coef 1 --no-train-peer", "peer", {"encoder1", "actor1"}),
     ],
 )
 def test_what_a_term_adds_to_the_gradient(without, flags, term, expected):
@@ -49,9 +49,11 @@ def test_what_a_term_adds_to_the_gradient(without, flags, term, expected):
     assert all(p.grad is None for head in (opponent.actor, opponent.critic) for p in head.parameters())
 
     mine, theirs, frozen = me.encoder(BATCH["frames"]), opponent.encoder(BATCH["frames"]), copy.deepcopy(opponent.actor)
+    pair = [Categorical(logits=frozen(features)) for features in (theirs, mine)]
     reference = {
         "own": divergence(me.actor, mine, me.actor, theirs),
         "other": -divergence(frozen, theirs, frozen, mine),
+        "js": -sum(kl_divergence(p, Categorical((pair[0].probs + pair[1].probs) / 2)).mean() for p in pair) / 2,
         "peer": divergence(frozen, theirs.detach(), me.actor, mine),
     }[term]
     torch.testing.assert_close(added, gradients(reference, me, opponent), atol=1e-5, rtol=1e-3)
@@ -66,7 +68,7 @@ def make_pair(flags):
 
 @pytest.mark.parametrize("attack", [0, 1])
 def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
-    agents, turns, args = make_pair(f"--attack-coef {attack}")
+    agents, turns, args = make_pair(f"--attack-coef {attack} --update-order alternate")
     modules = parts(*(agent.network for agent in agents))
     for number, pairs in enumerate(turns, 1):
         before = {name: flat(module) for name, module in modules.items()}
@@ -108,6 +110,22 @@ def test_with_alpha_0_each_agent_takes_ppos_update(order, monkeypatch):
         assert flat(agent.network).equal(flat(single.network))
 
 
+def test_mdpo_is_one_adam_on_the_mean_of_two_losses_whose_kl_trains_both_agents():
+    agents, [pairs], args = make_pair("--alpha 0 --distill-coef 1 --num-minibatches 1 --max-grad-norm 1e9")
+    batches = [ROLLOUT, ROLLOUT | {"frames": 255 - ROLLOUT["frames"]}]
+    networks, losses = torch.nn.ModuleList(copy.deepcopy(agent.network) for agent in agents), []
+    for me, peer, batch in zip(networks, networks[::-1], batches):
+        whole = {name: tensor.flatten(0, 1) for name, tensor in batch.items()}
+        kl = kl_divergence(*(Categorical(logits=network(whole["frames"])[0]) for network in (peer, me))).mean()
+        losses.append(ppo.agent_loss(me, whole, args)[0] + kl)
+    torch.stack(losses).mean().backward()
+    norms = [flat(network, gradients=True).norm().item() for network in networks]
+    torch.optim.Adam(networks.parameters(), 5e-4, eps=1e-5).step()
+    logs = dual.update(pairs, batches, dual.agent_loss, 1, args)
+    assert [log["grad_norm"] for log in logs] == pytest.approx(norms, rel=1e-3)
+    torch.testing.assert_close(torch.cat([flat(agent.network) for agent in agents]), flat(networks), atol=2e-5, rtol=0)
+
+
 def test_daacs_value_loss_never_reaches_the_policy_network_and_its_advantage_loss_does():
     args = make_args(daac)
     network = make_network(daac, args, 0)
@@ -135,4 +153,7 @@ def test_daacs_value_schedule(tmp_path):
     rows = train(daac, tmp_path, "--value-freq 2 --value-epochs 3 --total-timesteps 80")
     assert [bool(row["value_loss"]) for row in rows] == [True, False, True, False, True]
     actor, critic = torch.load(tmp_path / "checkpoint.pt")["agents"][0]["optimizers"]
-    assert (actor[0]["step"], critic[0]["step"]) == (5 * 1 * 2, 3 * 3 * 2)  # updates x epochs x minibatches
+    assert (actor["state"][0]["step"], critic["state"][0]["step"]) == (
+        5 * 1 * 2,
+        3 * 3 * 2,
+    )  # updates x epochs x minibatches

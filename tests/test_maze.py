@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import gymnasium as gym
@@ -9,6 +10,7 @@ import imageio.v3 as imageio
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import dual, ppo, train
 from scipy import stats
 
@@ -65,6 +67,17 @@ def test_each_shift_moves_only_a_policy_that_looks_at_that_thing():
     assert (known["background_kl"], known["background_mass"]) == pytest.approx((stats.entropy([7, 3], [2, 8]), 0.5))
 
 
+def test_a_swap_gives_each_head_the_other_agents_features(monkeypatch):
+    monkeypatch.setattr(measures, "EPISODES", 2)
+    features, gains = np.log([[0.7, 0.3], [0.2, 0.8]]), (1, 2)
+    networks = [
+        SimpleNamespace(encoder=lambda _, x=x: torch.tensor(x)[None], actor=lambda x, gain=gain: gain * x)
+        for x, gain in zip(features, gains)
+    ]
+    expected = (stats.entropy([7, 3], [2, 8]) + stats.entropy([4, 64], [49, 9])) / 2
+    assert measures.swaps(networks, MAZE)["swap_kl"] == pytest.approx(expected)
+
+
 def test_training_and_unseen_returns_come_from_their_own_levels(monkeypatch):
     monkeypatch.setattr(measures, "EPISODES", 60)
     backgrounds = [maze.scene.background for maze in measures.start(HARMLESS_MAZE, range(7, 10))]
@@ -90,8 +103,7 @@ def test_stability_looks_only_after_the_best_tenth():
     assert report.lowest_after_best(rows) == (9, 5)
 
 
-def test_the_plan_has_its_seeds_and_the_papers_number_of_gradient_steps(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(reproduce, "describe_costs", lambda *_, **__: "")
+def test_the_plan_has_its_seeds_and_the_papers_number_of_gradient_steps(tmp_path, capsys):
     reproduce.main(
         [
             "--preset",
@@ -106,9 +118,9 @@ def test_the_plan_has_its_seeds_and_the_papers_number_of_gradient_steps(tmp_path
     )
     commands = [shlex.split(line)[2:] for line in capsys.readouterr().out.splitlines()[1:]]
     runs = [dual.parse_args(command) for command in commands]
-    counts = {("ppo", MAZE): 10, ("ppo", PLAIN_MAZE): 5, ("ppo", HARMLESS_MAZE): 5, ("attack-js-long", MAZE): 2}
+    counts = {("ppo", MAZE): 10, ("ppo", PLAIN_MAZE): 5, ("ppo", HARMLESS_MAZE): 5, ("dualadv-long", MAZE): 2}
     assert Counter((run.exp_name, run.env_id) for run in runs) == counts
-    long = next(run for run in runs if run.exp_name == "attack-js-long")
+    long = next(run for run in runs if run.exp_name == "dualadv-long")
     assert 73_000 <= dual.num_iterations(long) * long.update_epochs * long.num_minibatches < 74_000
 
 
@@ -121,7 +133,7 @@ def test_the_report_draws_every_part_and_names_what_it_leaves_out(tmp_path, monk
         ("ppo", PLAIN_MAZE, 1),
         ("ppo", HARMLESS_MAZE, 1),
         ("a|b", MAZE, 1),
-        ("attack-js-long", MAZE, 1),
+        ("dualadv-long", MAZE, 1),
     ]
     folders = {case: tmp_path / str(number) for number, case in enumerate(cases)}
     for (method, env_id, seed), folder in folders.items():

@@ -1,9 +1,10 @@
 """The Procgen scripts on a user's own Gymnasium env."""
 
+import contextlib
+import gc
 import json
 import sys
 
-import gym as old_gym
 import gymnasium as gym
 import imageio.v3 as imageio
 import numpy as np
@@ -42,25 +43,6 @@ class Lamp(gym.Env):
         return self.frame(), float(np.sum(action)), False, False, {}
 
 
-class FourValues(Lamp):
-    def step(self, action):
-        return super().step(action)[:4]
-
-
-class BareReset(Lamp):
-    def reset(self, *, seed=None, options=None):
-        return super().reset(seed=seed)[0]
-
-
-class NoSeed(Lamp):
-    def reset(self):
-        return super().reset(seed=0)
-
-
-class OldClass(old_gym.Env):
-    pass
-
-
 class Faulty(Lamp):
     def step(self, action):
         raise TypeError("the user's own")
@@ -70,26 +52,81 @@ def register(name, kind=Lamp, **options):
     gym.register(f"{name}-v0", kind, max_episode_steps=3, kwargs=options)
 
 
-SHAPES = {
-    "Lamp": (8, 8, 3),
-    "GreyLamp": (9, 17),
-    "TallLamp": (33, 8, 1),
-    "SmallLamp": (7, 8, 3),
-    "FirstLamp": (3, 8, 8),
-}
+class Liar(Lamp):
+    """Declares one space, and after its first step gives `wrong`."""
+
+    def __init__(self, wrong, **options):
+        super().__init__(**options)
+        self.wrong = wrong
+
+    def frame(self):
+        return self.wrong if self.total else np.zeros(self.observation_space.shape, np.uint8)
+
+
+class Mask(Lamp):
+    def frame(self):
+        return np.eye(8, dtype=np.uint8)
+
+
+class StayOrStop(Lamp):
+    """Staying pays 1 a step. Stopping pays 5 and ends the episode. The frame counts the steps."""
+
+    def __init__(self):
+        super().__init__(actions=spaces.Discrete(2))
+
+    def frame(self):
+        return np.full((8, 8, 3), 50 * self.total, np.uint8)
+
+    def step(self, action):
+        self.total += 1
+        return self.frame(), 5.0 if action else 1.0, bool(action), False, {}
+
+
+class Counted(Lamp):
+    metadata, events = {"render_modes": ["rgb_array"], "render_fps": None}, []
+
+    def __init__(self, render_mode=None, **options):
+        super().__init__(**options)
+        self.render_mode = render_mode
+        self.events.append("built")
+
+    def render(self):
+        return self.frame()
+
+    def close(self):
+        self.events.append("closed")
+
+
+SHAPES = {"Lamp": (8, 8, 3), "GreyLamp": (9, 17), "TallLamp": (33, 8, 1), "FirstLamp": (4, 8, 9), "LastLamp": (8, 9, 4)}
+SHAPES |= {"ColourStack": (2, 8, 9, 3)}
 for name, shape in SHAPES.items():
     register(name, frames=spaces.Box(0, 255, shape, np.uint8))
 register("RandomLamp", repeats=False)
 register("FloatLamp", frames=spaces.Box(0, 1, (8, 8, 3)))
 register("DictLamp", frames=spaces.Dict(image=FRAMES))
 register("DialLamp", actions=spaces.Box(0, 1, (2,)))
-register("OldSpaces", frames=old_gym.spaces.Box(0, 255, (8, 8, 3), np.uint8))
-for kind in (FourValues, BareReset, NoSeed, OldClass, Faulty):
-    register(kind.__name__, kind)
-old_gym.register("OldRegistry-v0", OldClass)
+register("Floats", Liar, wrong=np.full((8, 8, 3), 0.5))
+register("TooBright", Liar, wrong=np.full((8, 8), 2, np.uint8), frames=spaces.Box(0, 1, (8, 8), np.uint8))
+register("Turned", Liar, wrong=np.zeros((3, 8, 8), np.uint8))
+register("Mask", Mask, frames=spaces.Box(0, 1, (8, 8), np.uint8))
+register("Faulty", Faulty)
+register("Counted", Counted)
+register("CountedDial", Counted, actions=spaces.MultiBinary(2))
+gym.register("StayOrStop-v0", StayOrStop, max_episode_steps=2)
+gym.register("Endless-v0", Lamp)
 
 
-@pytest.mark.parametrize(("script", "name"), [(dual, "Lamp"), (ppo, "GreyLamp"), (daac, "TallLamp")])
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        (dual, "Lamp"),
+        (ppo, "GreyLamp"),
+        (daac, "TallLamp"),
+        (ppo, "FirstLamp"),
+        (ppo, "LastLamp"),
+        (ppo, "ColourStack"),
+    ],
+)
 def test_any_image_trains_resumes_exactly_and_gives_a_policy(script, tmp_path, capsys, name):
     flags = f"--env-id {name.upper()}-V0 --capture-video"
     train(
@@ -102,12 +139,12 @@ def test_any_image_trains_resumes_exactly_and_gives_a_policy(script, tmp_path, c
     assert "does not repeat" not in capsys.readouterr().out and {row["train_length"] for row in rows} == {"3.0"}
     assert len(imageio.imread(tmp_path / "parts/agent1-step48.gif")) == 8
     actions = script.load_policy(tmp_path / "parts")(np.zeros((50, *SHAPES[name]), np.uint8))
-    assert actions.shape == (50,) and set(actions) == {0, 1, 2}
+    assert actions.shape == (50,) and set(actions) == {-1, 0, 1}
 
 
 def test_a_level_is_the_seed_of_reset():
     agent = make_agent(ppo, "--env-id Lamp-v0 --start-level 5 --num-levels 3 --num-envs 4 --num-test-envs 4")
-    [(_, envs)], levels = agent.envs.groups, []
+    envs, levels = agent.envs.games, []
     for _ in range(18):
         levels.append([env.unwrapped.level for env in envs.envs])
         assert (envs.observe()[1]["rgb"][:, 0, 0, 0] == np.array(levels[-1]) % 256).all()
@@ -118,7 +155,7 @@ def test_a_level_is_the_seed_of_reset():
 
 
 def test_a_step_gives_its_own_reward_with_the_next_episodes_frame():
-    envs, seen = ppo.GymnasiumEnvs("Lamp-v0", 1), []
+    envs, seen = ppo.make_games(ppo.Args(env_id="Lamp-v0"), (1, 0, 0, 0)), []
     for action in (2, 2, 0, 1):
         envs.act(np.array([action]))
         reward, frames, first = envs.observe()
@@ -132,30 +169,22 @@ def test_an_env_that_does_not_repeat_resumes_with_a_warning(tmp_path, capsys):
     assert "does not repeat itself" in capsys.readouterr().out
 
 
-OLD_GYM = [
-    ("OldSpaces-v0", "old gym: its spaces"),
-    ("FourValues-v0", "old gym: its step"),
-    ("BareReset-v0", "old gym: its reset"),
-    ("NoSeed-v0", "old gym: it is not a gymnasium.Env whose reset takes a seed"),
-    ("OldClass-v0", "old gym: it is not a gymnasium.Env"),
-    (f"{__name__}:OldRegistry-v0", "registered with the old gym"),
+NAMES = [
     ("Lanp-v0", "Did you mean: `Lamp`"),
-    ("no_such_module:Lamp-v0", "PYTHONPATH"),
-    ("a:b:Lamp-v0", "neither Name-v0 nor module:Name-v0"),
+    ("no_such_module:Lamp-v0", "No module named"),
+    ("a:b:Lamp-v0", "module:Name-v0"),
 ]
 SPACES = [
-    ("SmallLamp-v0", r"shape \(7, 8, 3\). Wrap it to give uint8 images, 8 x 8 or larger"),
-    ("FirstLamp-v0", r"shape \(3, 8, 8\)"),
-    ("FloatLamp-v0", "float32 observations"),
-    ("DictLamp-v0", "Dict observations"),
-    ("DialLamp-v0", "Box actions"),
-    ("CartPole-v1", r"shape \(4,\)"),
-    ("Taxi-v4", "Discrete observations"),
+    ("FloatLamp-v0", "float32.*Wrap it to give uint8 images"),
+    ("DictLamp-v0", "gives Dict"),
+    ("DialLamp-v0", "takes Box"),
+    ("CartPole-v1", "gives Box"),
+    ("Taxi-v4", "gives Discrete"),
 ]
 
 
 @pytest.mark.parametrize(
-    ("module", "env_id", "message"), [(ppo, *case) for case in OLD_GYM + SPACES] + [(wpo_spo, *c) for c in OLD_GYM]
+    ("module", "env_id", "message"), [(ppo, *case) for case in NAMES + SPACES] + [(wpo_spo, *c) for c in NAMES]
 )
 def test_an_env_that_cannot_work_gets_one_line_and_no_folder(tmp_path, module, env_id, message):
     with pytest.raises(module.RunError, match=message) as error:
@@ -176,7 +205,7 @@ def test_a_module_in_the_current_folder_is_swept_evaluated_and_reported(tmp_path
     flags = "--preset smoke --games my_Envs:mine/own-v0 --methods ppo --seeds 1 --out out -- --num-levels 200"
     reproduce.main([*flags.split(), "--distribution-mode", "easy"])
     [folder] = (tmp_path / "out/runs").iterdir()
-    evaluate.main(evaluate.Args(folder, episodes=5))
+    evaluate.main(evaluate.Args(folder, episodes=5, trust=True))
     result = json.loads((folder / "evaluation.json").read_text())
     assert result["env_id"] == "my_Envs:mine/Own-v0" and result["agents"][0]["policy_shift"] == {}
     assert result["agents"][0]["entropy"]["value"] == pytest.approx(np.log(4), abs=0.05)
@@ -196,11 +225,80 @@ def test_a_grey_run_is_evaluated(tmp_path):
     assert len(imageio.imread(tmp_path / "evaluation-agent1.gif")) == 3
 
 
-@pytest.mark.parametrize("shape", [(4, 4, 4), (20, 1, 1), (20, 2, 2), (20, 1, 3), (20, 2, 1), (20, 4, 4)], ids=str)
-def test_small_maps_are_convolved_as_pytorch_does(shape):
-    torch.manual_seed(0)
-    conv = ppo.Conv(5, 7, 3, padding=1).double().to(memory_format=torch.channels_last)
-    x = torch.randn(shape[0], 5, *shape[1:]).double().contiguous(memory_format=torch.channels_last).requires_grad_()
-    outputs = conv(x), torch.nn.functional.conv2d(x, conv.weight, conv.bias, padding=1)
-    torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), [x, *conv.parameters()]) for y in outputs))
+@pytest.mark.parametrize("name", ["FirstLamp", "LastLamp", "ColourStack"])
+def test_each_frame_of_a_stack_stays_whole(name):
+    frames = np.random.default_rng(0).integers(256, size=(5, *SHAPES[name]), dtype=np.uint8)
+    pixels = ppo.as_pixels(frames, ppo.Args(frame_shape=SHAPES[name]))
+    second = {"FirstLamp": frames[:, 1], "LastLamp": frames[..., 1], "ColourStack": frames[:, 1]}[name]
+    np.testing.assert_array_equal(pixels[..., 3:] if name == "ColourStack" else pixels[..., 1], second)
+
+
+def test_frames_are_scaled_by_their_space_in_training_and_in_the_loaded_policy(tmp_path):
+    assert (make_agent(ppo, "--env-id Mask-v0").envs.games.observe()[1]["rgb"][0, ..., 0] == 255 * np.eye(8)).all()
+    train(ppo, tmp_path, "--env-id Mask-v0")
+    (policy := ppo.load_policy(tmp_path)).network.register_forward_pre_hook(lambda _, x: seen.append(x[0].max()))
+    seen = []
+    policy(np.eye(8, dtype=int))
+    assert seen == [255]
+
+
+@pytest.mark.filterwarnings("ignore")  # Gymnasium's own checker
+@pytest.mark.parametrize(("name", "given"), [("Floats", "float64"), ("TooBright", "2 to 2"), ("Turned", "3, 8, 8")])
+def test_a_frame_that_breaks_its_space_is_refused(tmp_path, name, given):
+    with pytest.raises(ppo.RunError, match=f"must be whole numbers from 0 to .*, not .*{given}"):
+        train(ppo, tmp_path, f"--env-id {name}-v0")
+
+
+def test_a_loaded_policy_refuses_floats_and_channels_first(tmp_path):
+    train(ppo, tmp_path, "--total-timesteps 16")
+    for frames in (np.full((2, 64, 64, 3), 0.5), np.zeros((2, 3, 64, 64), np.uint8)):
+        with pytest.raises(ppo.RunError, match=r"from 0 to 255, shaped \(64, 64, 3\)"):
+            ppo.load_policy(tmp_path)(frames)
+
+
+def test_a_time_limit_bootstraps_from_the_last_frame_and_a_true_end_does_not(script, monkeypatch):
+    """With lambda 0 a return is r + gamma V(next), and this V reads the step count off the frame."""
+    monkeypatch.setattr(script.Envs, "scale_rewards", lambda _, rewards, dones: rewards.copy())
+    monkeypatch.setattr(script.Network, "forward", lambda _, x: (torch.zeros(len(x), 2), 10 + x[:, 0, 0, 0] / 50))
+    agent = make_agent(script, "--env-id StayOrStop-v0 --gamma 0.5 --gae-lambda 0 --num-steps 16")
+    for _ in range(2):
+        batch, _ = script.collect_rollout(agent, script.policy_step, agent.args)
+        cases = zip(
+            *(x.flatten().tolist() for x in (batch["frames"][..., 0, 0, 0], batch["actions"], batch["returns"]))
+        )
+        assert set(cases) == {(0, 0, 1 + 11 / 2), (0, 1, 5), (50, 0, 1 + 12 / 2), (50, 1, 5)}
+
+
+def test_an_env_that_never_ends_gets_a_time_limit(tmp_path, capsys):
+    assert make_agent(ppo, "--env-id Endless-v0").envs.games.envs[0].spec.max_episode_steps == 27_000
+    train(ppo, tmp_path / "long", "--env-id Endless-v0")
+    assert "In the last tenth: no episode ended" in capsys.readouterr().out
+    assert train(ppo, tmp_path / "cut", "--env-id Endless-v0 --max-episode-steps 5")[0]["train_length"] == "5.0"
+    evaluate.main(evaluate.Args(tmp_path / "cut", episodes=2))
+    assert len(imageio.imread(tmp_path / "cut/evaluation-agent1.gif")) == 5
+
+
+@pytest.mark.parametrize(("module", "count"), [(ppo, 3), (dual, 6), (daac, 3), (wpo_spo, 2 + 1)])
+def test_each_env_is_built_once_and_closed(module, count, tmp_path):
+    """wpo_spo.py films in one more, whose render_fps is None."""
+    Counted.events.clear()
+    train(module, tmp_path, "--env-id Counted-v0 --capture-video")
+    assert Counted.events == ["built"] * count + ["closed"] * count and list(tmp_path.glob("*.gif"))
+
+
+def test_the_envs_of_a_refused_run_are_closed(any_script, tmp_path):
+    Counted.events.clear()
+    with contextlib.suppress(any_script.RunError):
+        train(any_script, tmp_path, "--env-id CountedDial-v0")
+    gc.collect()
+    assert Counted.events.count("built") == Counted.events.count("closed") > 0
+
+
+def test_an_atari_id_imports_ale_py(any_script, tmp_path, monkeypatch):
+    (tmp_path / "ale_py.py").write_text(f"import {__name__} as tests\ntests.register('ALE/Pong')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "ale_py", raising=False)
+    try:
+        assert any_script.registered_id("ale/pong-v0") == "ALE/Pong-v0"
+    finally:
+        del sys.modules["ale_py"], gym.registry["ALE/Pong-v0"]

@@ -1,149 +1,120 @@
-"""The two promises: programs written against the first release (db2452e) work, and its run folders open."""
+"""Run folders of every released format open. Each holds the script that wrote it, which serves as the reference."""
 
-import dataclasses
 import importlib
-import inspect
-import json
-import operator
-import runpy
 import shutil
-import sys
 import tarfile
-from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, ppo, read_rows
-from released.make import RUNS
+from helpers import ROOT, daac, dual, make_minibatch, ppo, read_rows, train
+from released.make import RUNS, SINCE_FORMAT_2
 
 from benchmark import evaluate, report
-from benchmark.analysis.curves import read_metrics
-from benchmark.sweeps.methods import is_finished
-from benchmark.sweeps.scripts import load_script
+from benchmark.robustness.saved import load_policies
+from benchmark.sweeps.folders import is_done, is_stale
+from benchmark.sweeps.scripts import import_script
 
-NAMES = json.loads((ROOT / "tests/released/names.json").read_text())
-PROCGEN = ("ppo", "dualadv", "daac")
-RETUNED = {"cuda_graphs": "None", "pin_memory": "False"}  # speed switches for a GPU, with their faster defaults
-
-
-def breaks(module, path, released):
-    """Why a use of this name, as released, would no longer work."""
-    try:
-        now = operator.attrgetter(path)(module)
-    except AttributeError:
-        return "is gone"
-    if isinstance(now, property) or not released:
-        return None
-    parameters = list(inspect.signature(now).parameters.values())
-    if [p.name for p in parameters[: len(released)]] != [name.rstrip("=") for name in released]:
-        return "has other arguments, or another order"
-    optional = [name.endswith("=") for name in released] + [True] * len(parameters)
-    if any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD and may for p, may in zip(parameters, optional)):
-        return "has a new required argument"
-    if dataclasses.is_dataclass(now):
-        for parameter, (name, source) in zip(parameters, released.items()):
-            source = RETUNED.get(name, source)
-            if source and "field(" not in source and eval(source, vars(module)) != parameter.default:
-                return f"has another default for {name}"
-    return None
-
-
-@pytest.mark.parametrize("name", sorted({key.partition(":")[0] for key in NAMES}))
-def test_every_released_name_argument_and_flag_is_there(name):
-    if name.endswith("sb3"):
-        pytest.importorskip("sb3_contrib")
-    module = importlib.import_module(name)
-    own = {key.partition(":")[2]: value for key, value in NAMES.items() if key.startswith(f"{name}:")}
-    assert {path: why for path, released in own.items() if (why := breaks(module, path, released))} == {}
-
-
-def test_an_old_path_is_the_same_module_and_still_runs(monkeypatch):
-    from benchmark import wpo_spo_envs
-    from benchmark.studies import envs
-
-    assert wpo_spo_envs is envs
-    monkeypatch.delitem(sys.modules, "benchmark.wpo_spo_worker", raising=False)
-    monkeypatch.setattr(sys, "argv", ["worker", "wpo_spo --algo ppo"])
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    with pytest.raises(SystemExit, match="failed: python -m wpo_spo --algo ppo"):
-        runpy.run_module("benchmark.wpo_spo_worker", run_name="__main__")
+COMMANDS = RUNS | SINCE_FORMAT_2
+CASES = [(1, name) for name in RUNS] + [(2, name) for name in COMMANDS]
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """Format 1 run folders. Each holds the released script, which serves as the reference."""
-    with tarfile.open(ROOT / "tests/released/format_1.tar.xz") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("format_1"), filter="data")
-    return folder
-
-
-def released_columns(rows):
-    return [{name: value for name, value in row.items() if name != "common_distance"} for row in rows]
+    folder = tmp_path_factory.mktemp("released")
+    for version in (1, 2):
+        with tarfile.open(ROOT / f"tests/released/format_{version}.tar.xz") as archive:
+            archive.extractall(folder / str(version), filter="data")
+    return lambda version, name, to: shutil.copytree(folder / str(version) / name, to)
 
 
 def run(script, name, folder, steps, flags=""):
-    script.train(
-        script.parse_args([*f"{RUNS[name][1]} {flags} --total-timesteps {steps}".split(), "--run-dir", str(folder)])
-    )
-    return read_rows(folder)
+    argv = [*f"{COMMANDS[name][1]} {flags} --total-timesteps {steps}".split(), "--run-dir", str(folder)]
+    script.train(script.parse_args(argv))
+    return [{k: x for k, x in row.items() if k != "common_distance"} for row in read_rows(folder)]
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_format_1_run_resumes_under_its_old_command_as_it_would_have(stored, tmp_path, name):
-    released, today = load_script(stored / name / "script.py"), importlib.import_module(RUNS[name][0])
-    ours, theirs = (shutil.copytree(stored / name, tmp_path / copy) for copy in ("ours", "theirs"))
-    assert (
-        is_finished(today, today.parse_args([*RUNS[name][1].split(), "--total-timesteps", "32"]), ours)
-        or name not in PROCGEN
-    )
+@pytest.mark.parametrize(("version", "name"), [case for case in CASES if case[1] != "maze"])
+def test_a_run_resumes_under_its_old_command_as_it_would_have(stored, tmp_path, capsys, version, name):
+    ours, theirs = (stored(version, name, tmp_path / copy) for copy in ("ours", "theirs"))
+    released, today = import_script(theirs / "script.py"), importlib.import_module(COMMANDS[name][0])
+    assert not is_stale(ROOT / f"{today.__name__}.py", ours, ppo.read_run(ours))
     run(today, name, ours, 48)
-    run(today, name, ours, 64)  # the folder is in today's format by now
-    today.train(today.parse_args(["--resume", str(ours), "--total-timesteps", "80"]))
-    assert released_columns(read_rows(ours)) == run(released, name, theirs, 80)
-    assert read_metrics(ours / "metrics.csv")["global_step"].max() == 80
-    if name in PROCGEN:
-        states = [torch.load(copy / "checkpoint.pt")["agents"] for copy in (ours, theirs)]
-        torch.testing.assert_close(*states, rtol=0, atol=0)
-        settings = json.loads((ours / "config.json").read_text())["settings"]
-        assert (settings["encoder_init"], settings["reward_gamma"]) == ("pytorch", 1)
+    if today is dual:
+        assert "alternate updates, no attack" in (output := capsys.readouterr().out) and "keeps the loss" in output
+    today.train(today.parse_args(["--resume", str(ours), "--total-timesteps", "64"]))  # in today's format by now
+    assert run(today, name, ours, 80) == run(released, name, theirs, 80)
+    assert (ours / "script.1.py").read_bytes() == (theirs / "script.py").read_bytes()
+
+
+def test_a_maze_run_resumes_where_it_was_and_keeps_its_networks(stored, tmp_path, capsys):
+    """Its later losses differ from the release's, which took a time limit for an end."""
+    before = read_rows(folder := stored(2, "maze", tmp_path / "run"))
+    assert run(ppo, "maze", folder, 48)[:2] == before and "warning" not in capsys.readouterr().out
+    assert ppo.load_policy(folder, 16).network.actor.weight.shape == (4, 256)
 
 
 @pytest.mark.parametrize(
-    ("name", "flags"),
-    [*((name, "") for name in RUNS), ("dualadv", "--update-order simultaneous --attack-coef 0.1 --anneal-lr")],
+    ("name", "flags", "old_flags"),
+    [
+        ("ppo", "--anneal-lr", "--anneal-lr"),
+        ("daac", "--no-relu-skip", ""),
+        ("dualadv", "", "--update-order simultaneous --attack-coef 1 --attack-divergence js"),
+        ("dualadv", "--update-order alternate --attack-coef 0", ""),
+        ("table", "", ""),
+        ("gaussian", "", ""),
+    ],
 )
-def test_two_flags_bring_back_the_released_results(stored, tmp_path, name, flags):
-    released, today = load_script(stored / name / "script.py"), importlib.import_module(RUNS[name][0])
-    old = " --encoder-init pytorch --reward-gamma 1" * (name in PROCGEN)
-    rows = released_columns(run(today, name, tmp_path / "a", 48, flags + old))
-    assert rows == run(released, name, tmp_path / "b", 48, flags)
+def test_a_new_run_logs_what_the_release_did(stored, tmp_path, name, flags, old_flags):
+    released = import_script(stored(2, name, tmp_path / "stored") / "script.py")
+    today = importlib.import_module(COMMANDS[name][0])
+    assert run(today, name, tmp_path / "a", 48, flags) == run(released, name, tmp_path / "b", 48, old_flags)
 
 
-def test_a_format_1_run_refuses_a_value_that_it_never_had(stored, tmp_path):
-    with pytest.raises(ppo.RunError, match="--reward-gamma was 1.0, not 0.5"):
-        run(ppo, "ppo", shutil.copytree(stored / "ppo", tmp_path / "run"), 48, "--reward-gamma 0.5")
+def test_a_value_that_a_run_never_had_is_refused(stored, tmp_path):
+    with pytest.raises(ppo.RunError, match="reward_gamma was 1.0, not 0.99"):
+        run(ppo, "ppo", stored(1, "ppo", tmp_path / "a"), 48, "--reward-gamma 0.99")
+    with pytest.raises(daac.RunError, match="it has --no-relu-skip"):
+        train(daac, tmp_path / "new", f"--init-from {stored(2, 'daac', tmp_path / 'b')}")
 
 
-def test_format_1_runs_are_evaluated_and_reported(stored, tmp_path):
+def test_a_finished_run_is_done_and_is_free_to_compile_on_a_gpu(stored, tmp_path):
+    args = ppo.parse_args(["--resume", str(folder := stored(2, "ppo", tmp_path / "run"))])
+    assert is_done(ppo, args, folder, ppo.read_run(folder)) and (args.compile, args.bf16) == (None, False)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_runs_are_evaluated_and_reported_apart_from_todays(stored, tmp_path, version):
     for name in RUNS:
-        evaluate.main(evaluate.Args(shutil.copytree(stored / name, tmp_path / name), episodes=2))
+        evaluate.main(evaluate.Args(stored(version, name, tmp_path / name), episodes=2))
+    run(dual, "dualadv", tmp_path / "today", 32, "--seed 2")
     report.main(report.Args(tmp_path))
     page = (tmp_path / "report.md").read_text(encoding="utf-8")
-    assert (
-        "reward scaling (--encoder-init pytorch --reward-gamma 1) were used by: ppo_procgen, daac_procgen, ppo_d"
-        in page
-    )
-    assert "KL_own, alternate updates" in page and page.partition("## Robustness")[2].count("| fruitbot |") == 4
-    assert len(pd.read_csv(tmp_path / "wpo_spo.csv")) == len(RUNS) - len(PROCGEN)
+    assert "keep its defaults: attack_coef 0.0, attack_divergence kl, update_order alternate" in page
+    assert "named ppo_dualadv_procgen differ in" in page and page.partition("## Robustness")[2].count("fruitbot") == 4
+    assert len(pd.read_csv(tmp_path / "wpo_spo.csv")) == 2
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_format_1_run_gives_its_policy(stored, name):
-    state, network = (
-        torch.load(stored / name / "checkpoint.pt"),
-        importlib.import_module(RUNS[name][0]).load_policy(Path(stored, name)).network,
-    )
-    torch.testing.assert_close(
-        dict(network.state_dict()), state["agents"][0]["network"] if name in PROCGEN else state["agent"]
-    )
+@pytest.mark.parametrize(("version", "name"), CASES)
+def test_a_run_gives_the_policy_that_it_had(stored, tmp_path, version, name):
+    folder, today = stored(version, name, tmp_path / "run"), importlib.import_module(COMMANDS[name][0])
+    state, network = torch.load(folder / "checkpoint.pt"), today.load_policy(folder).network
+    torch.testing.assert_close(dict(network.state_dict()), state.get("agent") or state["agents"][0]["network"])
+    if name == "daac":
+        released, frames = import_script(folder / "script.py"), make_minibatch(2)["frames"]
+        (theirs := released.Network(released.Args())).load_state_dict(network.state_dict())
+        torch.testing.assert_close(network(frames), theirs(frames))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_an_edited_copy_is_loaded_only_by_that_copy(stored, tmp_path, version):
+    script = (folder := stored(version, "ppo", tmp_path / "run")) / "script.py"
+    script.write_text(script.read_text("utf-8").replace("256), nn.ReLU()", "256), nn.Tanh()"), "utf-8")
+    state = torch.load(folder / "checkpoint.pt")
+    if version == 2:
+        state["config"]["script_versions"] = [ppo.hashlib.sha256(script.read_bytes()).hexdigest()]
+        torch.save(state, folder / "checkpoint.pt")
+    with pytest.raises(ppo.RunError, match="Use its own script"):
+        ppo.load_policy(folder)
+    [policy] = load_policies(folder, ppo.read_run(folder), trust=True)
+    assert type(policy.network.encoder.layers[-1]) is torch.nn.Tanh

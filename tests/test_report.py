@@ -1,6 +1,7 @@
 """The report, on runs with made-up returns."""
 
 import itertools
+import json
 import re
 
 import numpy as np
@@ -29,7 +30,7 @@ def test_the_report_writes_every_file_and_keeps_published_numbers_apart(tmp_path
         assert (tmp_path / f"figure{number}.png").read_bytes()[1:4] == b"PNG"
         assert (tmp_path / f"figure{number}.pdf").read_bytes()[1:4] == b"PDF"
     page = (tmp_path / "report.md").read_text(encoding="utf-8")
-    assert "No run is missing or unequal" in page and "alternate updates. It has no attack term" in page
+    assert "No run is missing or unequal" in page and "simultaneous updates, with the attack" in page
     row = "| bigfish | 1.50 ± 0.71 | 4.00 ± 0.00 | 6.00 ± 0.00 | 0.485 | 1.193 | 7.904 | 8.117 |"
     assert row in page and row in (tmp_path / "table1.md").read_text(encoding="utf-8") and "published: PPO" in page
     assert r"bigfish & 1.50 $\pm$ 0.71 & 4.00 $\pm$ 0.00 & \textbf{\boldmath 6.00 $\pm$ 0.00} & 0.485" in (
@@ -72,6 +73,16 @@ def test_missing_and_unequal_runs_are_flagged(tmp_path, odd_one, warning, steps)
     add_run(tmp_path, **odd_one)
     comparison = compare(find_runs(tmp_path)[0])
     assert warning in " ".join(comparison.warnings) and comparison.steps == steps * SIZE
+
+
+@pytest.mark.parametrize("newer", [0, 1])
+def test_of_two_equal_runs_the_newer_counts(tmp_path, newer):
+    for number, level in enumerate((1.0, 9.0)):
+        path = add_run(tmp_path, level=[level]) / "config.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"started": 1000 + (number == newer)}))
+    comparison = compare(find_runs(tmp_path)[0])
+    assert comparison.select(split="train")["final"].tolist() == [(1, 9)[newer]]
+    assert "which is newer" in comparison.warnings[0]
 
 
 def test_an_unreadable_run_is_named_and_the_rest_are_reported(tmp_path):

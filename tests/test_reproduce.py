@@ -6,17 +6,17 @@ import shutil
 import subprocess
 import sys
 
-import pandas as pd
 import pytest
-from helpers import ROOT, ppo, read_rows
+from helpers import ROOT, add_run, dual, ppo, read_rows
 
 from benchmark import learning, reproduce
 from benchmark.sweeps.jobs import Job
+from benchmark.sweeps.methods import parse_method
 from benchmark.sweeps.presets import PRESETS
 from benchmark.sweeps.runner import run_jobs, worker_environments
 
-RUNS = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 216, "easy": 144, "verify": 2}
-RUNS |= {"maze": 77, "maze-demo": 10}
+RUNS = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 96, "easy": 144, "verify": 2}
+RUNS |= {"maze": 77, "maze-demo": 10, "evidence": 30}
 
 
 def reproduce_sh(folder, *flags):
@@ -44,8 +44,7 @@ def test_the_smoke_preset_runs_from_any_folder_and_a_users_scripts_join_it(tmp_p
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, monkeypatch, preset):
-    monkeypatch.setattr(reproduce, "describe_costs", lambda *_, **__: "")
+def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, preset):
     reproduce.main(["--preset", preset.upper(), "--out", str(tmp_path / "a b"), "--dry-run", "--", "--gamma", "0.5"])
     summary, *commands = capsys.readouterr().out.splitlines()
     count = RUNS[preset]
@@ -58,13 +57,14 @@ def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, mo
     ("flags", "message"),
     [
         ("--preset huge", "Choose from: paper"),
-        ("--games bigfsh", "Did you mean bigfish"),
+        ("--games bigfsh", "bigfish, bossfight"),
         ("--methods sac", "neither a script nor one of"),
         ("--add missing.py", "there is no file"),
         ("--add ppo", "two methods have one name"),
         ("--grid alpha", "--grid takes flag=value"),
         ("--grid beta=1,2", "none of the methods has a flag --beta"),
-        ("--grid alpha=1,-1", "--alpha must be finite"),
+        ("--grid alpha=1,-1", "--alpha -1.0: Input should be"),
+        ("--minutes 0", "--minutes and --slices must be above 0"),
         ("--workers 0", "--workers must be 1 or more"),
         ("--sbatch time=5", "--sbatch needs --slurm"),
         ("-- --alpha 2", "ppo_procgen.py does not take these flags"),
@@ -74,6 +74,12 @@ def test_mistakes_are_named_before_anything_runs(tmp_path, flags, message):
     with pytest.raises(SystemExit, match=message):
         reproduce.main(["--out", str(tmp_path), "--games", "bigfish", "--seeds", "1", *flags.split()])
     assert not list(tmp_path.iterdir())
+
+
+def test_the_frontier_has_impoolas_published_settings():
+    args = dual.parse_args(list(parse_method(PRESETS["frontier"].methods[-1]).flags))
+    assert (args.encoder, args.encoder_width, args.encoder_init, args.gamma) == ("impoola", 2, "pytorch", 0.99)
+    assert (args.learning_rate, args.alpha, args.attack_coef) == (7e-4 / 2, 1, 1)
 
 
 def test_every_gpu_gets_a_worker_and_its_share_of_the_cores(monkeypatch):
@@ -92,26 +98,18 @@ def test_a_job_that_is_given_up_is_stopped_and_is_no_failure(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("finals", "entropy", "verdict"),
+    ("finals", "options", "verdict"),
     [
-        ([[9], [4], [0]], 1, "passes"),
-        ([[9], [3.9], [0]], 1, "below the goal"),
-        ([[3.5, 3.6]], 1, "passes"),
-        ([[9, 3.4]], 1, "below the goal"),
-        ([[9]], 0.05, "collapses"),
-        ([[9], []], 1, "unfinished"),
+        ([[9], [4], [0]], {}, "passes"),
+        ([[9], [3.9], [0]], {}, "below the goal"),
+        ([[3.5, 3.6]], {}, "passes"),
+        ([[9, 3.4]], {}, "below the goal"),
+        ([[9]], {"total_timesteps": 10 * 64 * 256 + 999}, "passes"),
+        ([[9]], {"total_timesteps": 11 * 64 * 256}, "unfinished"),
     ],
 )
-def test_the_learning_checks_verdict(finals, entropy, verdict):
-    same = {"global_step": 100, "train_episodes": 1, "entropy": entropy, "grad_norm": 1}
-    runs = [pd.DataFrame([same | {"agent": i, "train_return": x} for i, x in enumerate(run)]) for run in finals]
-    assert learning.judge(runs, 100)[-1] == verdict
-
-
-@pytest.mark.parametrize(
-    ("batch", "iterations", "verdict"), [(2048, 19, "passes"), (2048, 18, "unfinished"), (300, 133, "passes")]
-)
-def test_the_learning_check_knows_a_finished_run_of_any_batch_size(batch, iterations, verdict):
-    same = {"agent": 1, "train_return": 9, "train_episodes": 1, "entropy": 1, "grad_norm": 1}
-    rows = pd.DataFrame([same | {"global_step": batch * i} for i in range(1, iterations + 1)])
-    assert learning.judge([rows], 40_000)[-1] == verdict
+def test_the_learning_checks_verdict(tmp_path, finals, options, verdict):
+    runs = [learning.read_run(add_run(tmp_path, level=level, **options), "") for level in finals]
+    assert learning.judge(runs)[-1] == verdict and learning.judge([*runs, None])[-1] == "unfinished"
+    runs[0].collapse = "a sign"
+    assert learning.judge(runs)[-1] == "collapses"

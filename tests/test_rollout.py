@@ -58,7 +58,7 @@ def test_a_rollout_lines_up_with_a_replay_of_its_actions():
     flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot"
     agent, twin = make_agent(ppo, flags), make_agent(ppo, flags)
     batch, episodes = ppo.collect_rollout(agent, ppo.policy_step, agent.args)
-    [(_, env)], rewards, dones = twin.envs.groups, [], []
+    env, rewards, dones = twin.envs.games, [], []
     for frames, actions in zip(batch["frames"], batch["actions"]):
         assert (env.observe()[1]["rgb"] == frames.numpy()).all()
         env.act(actions.numpy())
@@ -77,7 +77,7 @@ def test_a_rollout_lines_up_with_a_replay_of_its_actions():
 @pytest.mark.parametrize("game", ppo.ENV_NAMES)
 def test_training_envs_keep_to_their_levels_and_test_envs_do_not(game):
     args = make_args(ppo, f"--env-id {game} --num-levels 3 --start-level 10")
-    [(_, env)], levels = ppo.Envs(args, seed=0).groups, []
+    env, levels = ppo.Envs(args, seed=0).games, []
     for _ in range(20):
         env.act(np.full(3, -1))  # Procgen's action for "next level"
         env.observe()

@@ -6,6 +6,7 @@ import sys
 from unittest import mock
 
 import imageio.v3 as imageio
+import numpy as np
 import pytest
 import torch
 from helpers import command_line, dual, forked, make_agent, ppo, read_rows, train, wpo_spo
@@ -25,13 +26,19 @@ def test_the_folder_holds_what_the_docs_promise(script, tmp_path, monkeypatch, c
     assert re.fullmatch(rf"fruitbot__{script.__name__}__123456789012345678901__\d+", folder.name)
     output = capsys.readouterr()
     assert "Device: cpu" in output.out and f"Run folder: runs/{folder.name}" in output.out and "steps/s" in output.err
-    assert ("no attack term" in output.out) == (script is dual)
+    assert ("with the attack" in output.out) == ("kl_other" in output.err) == (
+        script is dual
+    ) and "entropy 2.7" in output.err
 
     config = json.loads((folder / "config.json").read_text())
-    assert config["format_version"] == 2 and config["device"] == "cpu" and config["settings"]["num_steps"] == 100
+    assert config["format_version"] == 3 and config["device"] == "cpu" and config["settings"]["num_steps"] == 100
     assert config["versions"]["torch"] == torch.__version__ and "git_commit" in config
     rows = read_rows(folder)
     assert list(rows[0])[:6] == "global_step agent train_return train_episodes test_return test_episodes".split()
+    mean = np.average(
+        [float(row["train_return"]) for row in rows], weights=[int(row["train_episodes"]) for row in rows]
+    )
+    assert re.search(f"Finished 200 steps. In the last tenth: train {mean:.3g}, .*runs/{folder.name}\n$", output.out)
     assert [row["agent"] for row in rows] == (["1", "2"] if script is dual else ["1"])
     assert {"entropy", "grad_norm", *["kl_own", "kl_other"] * (script is dual)} <= set(rows[0])
     assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == 200
@@ -56,17 +63,7 @@ def test_one_seed_gives_one_run(script, tmp_path):
 def test_agents_and_seeds_differ_in_weights_and_levels():
     agents = [make_agent(dual, f"--seed {seed}", number) for seed in (1, 2) for number in (1, 2)]
     assert len({agent.network.actor.weight[0, 0].item() for agent in agents}) == 4
-    assert len({agent.envs.groups[0][1].observe()[1]["rgb"].tobytes() for agent in agents}) == 4
-
-
-def test_a_long_cpu_run_gets_an_estimate_and_a_suggestion(script, tmp_path, capsys):
-    args = script.Args(cuda=False)
-    script.announce(args, make_agent(script), tmp_path, 0)
-    text = capsys.readouterr().out
-    assert re.search(r"[\d,]+ hours for 49,987,584 steps", text)
-    suggested = script.parse_args(text.partition("use: ")[2].split())
-    script.validate(suggested)
-    assert suggested.total_timesteps == 40_000
+    assert len({agent.envs.games.observe()[1]["rgb"].tobytes() for agent in agents}) == 4
 
 
 def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
@@ -85,8 +82,8 @@ def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_wandb_is_told_whether_a_run_failed(script, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", wandb := mock.Mock())
-    wandb.init().finish.return_value = None
+    wandb.finish.return_value = None
     train(script, tmp_path / "a", "--track")
     with pytest.raises(script.RunError, match="diverged"):
         train(script, tmp_path / "b", "--track --learning-rate 1e29")
-    assert wandb.init().finish.call_args_list == [mock.call(exit_code=0), mock.call(exit_code=1)]
+    assert wandb.finish.call_args_list == [mock.call(exit_code=0), mock.call(exit_code=1)]

@@ -13,8 +13,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import wpo_spo
-from benchmark import learning
-from benchmark.analysis import runs
 from tools.copy_support import copies, halves
 
 OWN = {"ALGORITHM", "Args", "train"}
@@ -26,10 +24,20 @@ def definitions(script):
     return {getattr(node, "name", None) or node.targets[0].id: ast.dump(node) for node in nodes}
 
 
-@pytest.mark.parametrize(("other", "expected"), [(dual, OWN | {"agent_loss", "update"}), (daac, OWN | {"Network"})])
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [(dual, OWN | {"agent_loss", "update"}), (daac, OWN | {"ResidualBlock", "Encoder", "Network"})],
+)
 def test_shared_definitions_are_identical(other, expected):
     ours, theirs = definitions(ppo), definitions(other)
     assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == expected
+
+
+def test_what_wpo_spo_shares_is_identical():
+    ours, theirs = definitions(ppo), definitions(wpo_spo)
+    own = OWN | {"collect_rollout", "FREE_SETTINGS", "validate", "prepare", "RELEASED", "read_run", "snapshot"}
+    own |= {"restore", "fingerprint", "load_policy", "Run", "parse_args", "main"}
+    assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == own
 
 
 def test_the_support_code_is_what_make_support_would_write():
@@ -41,7 +49,7 @@ def test_make_support_carries_an_edit_to_every_script(tmp_path):
         shutil.copy(module.__file__, tmp_path)
     source = (tmp_path / "ppo_procgen.py").read_text(encoding="utf-8")
     (tmp_path / "ppo_procgen.py").write_text(source.replace("a live run", "another"), encoding="utf-8")
-    assert ["in use by another" in text for text in copies(tmp_path).values()] == [True] * 3
+    assert ["in use by another" in text for text in copies(tmp_path).values()] == [True] * 2
 
 
 def test_the_algorithm_comes_first_and_is_whole(any_script):
@@ -63,9 +71,3 @@ def test_a_scripts_header_lists_what_it_imports_as_requirements_txt_does(module)
     listed, packages = {Requirement(line).name for line in header}, importlib.metadata.packages_distributions()
     imported = set(re.findall(r"^ *(?:import|from) (\w+)", source, re.MULTILINE)) - sys.stdlib_module_names
     assert [name for name in imported if not listed & {canonicalize_name(p) for p in packages.get(name, [])}] == []
-
-
-def test_the_benchmarks_agree_with_the_scripts():
-    assert runs.INCIDENTAL == ppo.FREE_SETTINGS | {"env_id", "seed"}
-    assert learning.COLLAPSED_ENTROPY == ppo.COLLAPSED_ENTROPY
-    assert runs.FORMAT_1_SETTINGS == ppo.FORMAT_1_SETTINGS

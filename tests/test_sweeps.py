@@ -1,4 +1,4 @@
-"""Planning a sweep, its estimate, and Slurm with its commands mocked."""
+"""Planning a sweep, and Slurm with its commands mocked."""
 
 import os
 import re
@@ -6,21 +6,18 @@ import shlex
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from helpers import TINY, daac, dual, ppo
+from helpers import daac, dual, executable
 
 from benchmark import reproduce
-from benchmark.sweeps import costs, slurm
+from benchmark.sweeps import slurm
 from benchmark.sweeps.jobs import Job
-from benchmark.sweeps.methods import parse_method, plan
 
 
 @pytest.fixture
-def dry_run(tmp_path, capsys, monkeypatch):
+def dry_run(tmp_path, capsys):
     """The flags of each command, and the warnings."""
-    monkeypatch.setattr(reproduce, "describe_costs", lambda *_, **__: "")
 
     def run(text):
         reproduce.main(["--out", str(tmp_path), "--dry-run", "--seeds", "1", *shlex.split(text)])
@@ -54,7 +51,7 @@ def test_a_named_method_takes_flags_and_a_grid_multiplies_those_that_have_its_fl
     assert [
         (args.exp_name, args.alpha, args.attack_coef, args.anneal_lr) for args in map(dual.parse_args, commands)
     ] == [
-        ("ppo anneal-lr=true", 1, 0, True),
+        ("ppo anneal-lr=true", 1, 1, True),
         ("a3 attack-coef=0 anneal-lr=true", 3, 0, True),
         ("a3 attack-coef=0.1 anneal-lr=true", 3, 0.1, True),
     ]
@@ -71,28 +68,7 @@ def test_flags_that_make_two_methods_the_same_get_a_warning(dry_run):
 def test_an_out_that_is_no_local_folder_is_refused(out, capsys):
     with pytest.raises(SystemExit):
         reproduce.main(["--out", out, "--dry-run"])
-    assert "not a folder on this machine" in " ".join(capsys.readouterr().err.replace("│", "").split())
-
-
-def test_the_estimate_and_what_a_rerun_notices(tmp_path, monkeypatch):
-    (script := tmp_path / "mine.py").write_bytes(Path(ppo.__file__).read_bytes())
-    arguments = [parse_method(str(script))], ["maze"], [1], TINY.split(), [], tmp_path / "runs"
-    [job] = plan(*arguments)
-    [[(seconds, size)]] = costs.in_children([(costs.measure, [job], {"OMP_NUM_THREADS": "1"}, True)])
-    module = costs.inspectable(script.resolve())
-    module.train(module.parse_args(job.command[2:]))
-    assert seconds > 0 and size == pytest.approx(sum(path.stat().st_size for path in job.run_dir.iterdir()), rel=0.05)
-    monkeypatch.setattr(costs, "measure", lambda jobs, *_: [(3 * 3600, 1e9)] * len(jobs))
-    assert "roughly 6 hours on this machine, 2 run(s) at a time, and 3.00 GB" in costs.describe_costs(
-        [job] * 3, 2, tmp_path
-    )
-
-    script.write_text(script.read_text(encoding="utf-8") + "# an edit\n", encoding="utf-8")
-    flags = ["--preset", "smoke", "--out", str(tmp_path), "--methods", str(script), "--games", "maze", "--seeds", "1"]
-    reproduce.main([*flags, "--", *TINY.split()])
-    assert "mine.py has been edited since runs of mine" in (tmp_path / "report.md").read_text(encoding="utf-8")
-    (job.run_dir / "metrics.csv").write_text("global_step")
-    assert len(plan(*arguments)) == 1
+    assert "not a local folder" in " ".join(capsys.readouterr().err.replace("│", "").split())
 
 
 @pytest.mark.parametrize(
@@ -106,12 +82,12 @@ def test_an_sbatch_option_replaces_the_default_that_it_clashes_with(given, gone)
 def test_jobs_sent_from_inside_a_job_do_not_inherit_it_and_a_failure_has_a_log(tmp_path, monkeypatch):
     commands = {"sbatch": f"env > '{tmp_path}/env'; echo Submitted batch job 7", "squeue": "", "srun": "", "sacct": ""}
     for name, text in commands.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
+        executable(tmp_path / name, text)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     for name in ("SLURM_CONF", "SLURM_MEM_PER_CPU", "SLURM_CPU_BIND", "SBATCH_ACCOUNT"):
         monkeypatch.setenv(name, "x")
-    [failed] = slurm.run_on_slurm([Job("never starts", ["true"], tmp_path / "runs/a")], None, {})
+    [failed] = slurm.run_on_slurm([Job("never starts", ["true"], tmp_path / "runs/a")], None, {"cpus-per-task": "8"})
+    assert re.search("^srun .*--cpus-per-task=8", next(tmp_path.glob("runs/slurm/*.sh")).read_text(), re.M)
     assert sorted(re.findall(r"^S(?:LURM|BATCH)_\w+", (tmp_path / "env").read_text(), re.M)) == [
         "SBATCH_ACCOUNT",
         "SLURM_CONF",
@@ -127,10 +103,11 @@ def test_a_script_that_is_slow_to_exit_is_still_queued_again(tmp_path):
         assert task.checkpoint().function.job == task.job and task.process.wait() == -signal.SIGKILL
 
 
-def test_a_node_respects_the_users_threads_and_stops_at_a_gpu_that_it_cannot_use(tmp_path, monkeypatch):
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "8")
-    monkeypatch.setattr(slurm, "unusable_gpu", lambda: "an old driver")
+def test_a_job_gets_the_users_threads_or_else_the_cores_that_it_may_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     job = Job("threads", ["sh", "-c", "echo $OMP_NUM_THREADS"], tmp_path)
     assert slurm.Task(job)() == 0
-    job.needs_gpu = True
-    assert slurm.Task(job)() == 1 and job.log.read_text() == "1\nerror: an old driver\n"
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert slurm.Task(job)() == 0
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")  # on a cluster that does not bind jobs to cores
+    assert slurm.Task(job)() == 0 and job.log.read_text().split() == ["1", "8", "3"]

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import daac, dual, flat, make_args, make_minibatch, ppo, train
+from helpers import daac, dual, flat, make_args, make_minibatch, make_network, ppo, train
 from scipy import stats
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -24,16 +24,14 @@ def spy_on_losses(script, monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize(
-    ("script", "flags"), [(ppo, ""), (daac, ""), (dual, ""), (dual, "--update-order simultaneous")]
-)
+@pytest.mark.parametrize(("script", "flags"), [(ppo, ""), (daac, ""), (dual, ""), (dual, "--update-order alternate")])
 def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flags, tmp_path, monkeypatch):
     """Every frame is stamped with its agent and its env."""
     calls, owners = spy_on_losses(script, monkeypatch), {}
 
-    def make_agent(args, number, device, original=script.Agent):
-        agent = original(args, number, device)
-        [(_, env)], owners[agent.network] = agent.envs.groups, number
+    def make_agent(agent, args, number, device, original=script.Agent.__init__):
+        original(agent, args, number, device)
+        env, owners[agent.network] = agent.envs.games, number
 
         def observe(original=env.observe):
             rewards, observation, dones = original()
@@ -41,9 +39,8 @@ def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flag
             return rewards, observation, dones
 
         env.observe = observe
-        return agent
 
-    monkeypatch.setattr(script, "Agent", make_agent)
+    monkeypatch.setattr(script.Agent, "__init__", make_agent)
     train(script, tmp_path, f"--no-bf16 --num-test-envs 2 --num-minibatches 1 {flags}")
     assert len(calls) == (2 if script is ppo else 4) and {owners[call[1]] for call in calls} == set(owners.values())
     for name, network, (logits, values), minibatch in calls:
@@ -91,12 +88,10 @@ def test_iterations_draw_new_random_numbers(tmp_path, monkeypatch):
     assert len({tuple(order.tolist()) for order in orders}) == 4
 
 
-@pytest.mark.parametrize("encoder", ["impala", "impoola"])
-def test_the_encoder_is_impalas(encoder):
-    network, frames = (
-        ppo.Encoder(make_args(ppo, f"--encoder {encoder} --encoder-init pytorch")),
-        make_minibatch(3)["frames"],
-    )
+@pytest.mark.parametrize(("script", "encoder"), [(ppo, "impala"), (ppo, "impoola"), (daac, "impala")])
+def test_the_encoder_is_impalas_and_daacs_has_its_authors_relu_in_place(script, encoder):
+    network = script.Encoder(make_args(script, f"--encoder {encoder} --encoder-init pytorch"))
+    frames = make_minibatch(3)["frames"]
     weights = iter(network.parameters())
 
     def conv(x):
@@ -106,9 +101,23 @@ def test_the_encoder_is_impalas(encoder):
     for _ in range(3):
         x = F.max_pool2d(conv(x), 3, stride=2, padding=1)
         for _ in range(2):
-            x = x + conv(F.relu(conv(F.relu(x))))
+            change = conv(F.relu(conv(F.relu(x, inplace=script is daac))))
+            x = x + change
     x = F.relu(x).mean((2, 3)) if encoder == "impoola" else F.relu(x).flatten(1)
     torch.testing.assert_close(network(frames), F.relu(F.linear(x, *weights)))
+
+
+def test_dropout_surrounds_the_dense_layer_in_updates_and_leaves_acting_alone(script):
+    network, plain = (make_network(script, make_args(script, f"--dropout {rate}"), 0) for rate in (0.5, 0))
+    frames, seen = make_minibatch(8)["frames"], []
+    with torch.no_grad():
+        assert network(frames)[0].equal(plain(frames)[0])
+    for encoder in (network.encoder, plain.encoder):
+        encoder.layers[-2].register_forward_hook(lambda _, x, y: seen.append((x[0], y.relu())))
+    features, _ = network.encoder(frames), plain.encoder(frames)
+    for dropped, whole in ((seen[0][0], seen[1][0]), (features, seen[0][1])):
+        ratios = (dropped / whole)[whole > 0]
+        assert set(ratios.tolist()) == {0, 2} and ratios.mean().item() == pytest.approx(1, abs=0.12)
 
 
 def test_encoders_start_as_their_authors_do(script):
@@ -127,14 +136,14 @@ def test_encoders_start_as_their_authors_do(script):
 def test_a_turn_of_algorithm_2_moves_both_encoders_and_only_its_own_heads(tmp_path, monkeypatch):
     moved = []
 
-    def take_turn(agent, opponent, *rest, original=dual.take_turn):
-        parts = {f"{name}{a.number}": part for a in (agent, opponent) for name, part in a.network.named_children()}
-        before, losses = {name: flat(part) for name, part in parts.items()}, original(agent, opponent, *rest)
+    def update(pairs, *rest, original=dual.update):
+        parts = {f"{name}{a.number}": part for a in pairs[0] for name, part in a.network.named_children()}
+        before, losses = {name: flat(part) for name, part in parts.items()}, original(pairs, *rest)
         moved.append({name for name, part in parts.items() if not flat(part).equal(before[name])})
         return losses
 
-    monkeypatch.setattr(dual, "take_turn", take_turn)
-    train(dual, tmp_path, "--total-timesteps 16")
+    monkeypatch.setattr(dual, "update", update)
+    train(dual, tmp_path, "--total-timesteps 16 --update-order alternate")
     assert moved == [{"encoder1", "encoder2", f"actor{n}", f"critic{n}"} for n in (1, 2)]
 
 

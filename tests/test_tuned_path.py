@@ -1,22 +1,26 @@
 """Speed switches never change the algorithm: losses, gradients and runs against eager fp32."""
 
+import functools
 import shutil
+from unittest import mock
 
 import pytest
 import torch
 import torch._inductor.lowering  # its decompositions need it
-from helpers import daac, dual, flat, make_args, make_minibatch, make_network, ppo, read_rows, train
+from helpers import daac, dual, flat, make_agent, make_args, make_minibatch, make_network, ppo, read_rows, train
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor.decomposition import select_decomp_table
 
-EAGER = "--no-bf16 --no-compile --no-channels-last --no-uint8-frames --no-pin-memory --no-fused-adam"
+EAGER = "--no-bf16 --no-compile"
 
 
 def loss_and_gradient(script, flags, wrap=None):
-    args = make_args(script, flags + " --attack-coef 1 --distill-coef 1" * (script is dual))
+    args = make_args(script, flags + " --distill-coef 1" * (script is dual))
     device = "cuda" if args.cuda else "cpu"
     networks = torch.nn.ModuleList(make_network(script, args, seed) for seed in range(1 + (script is dual))).to(device)
+    networks.apply(script.tune_layer if wrap or args.compile else id)
     batch = {name: tensor.to(device) for name, tensor in make_minibatch(32).items()}
     wrap = wrap or (lambda function: script.compiled(function, args))
     loss = wrap(daac.actor_loss if script is daac else script.agent_loss)(*networks, batch, args)[0]
@@ -32,11 +36,8 @@ def assert_matches_eager(script, flags, tolerance, wrap=None):
     assert (gradient - exact).norm() <= tolerance * exact.norm()
 
 
-@pytest.mark.parametrize(
-    ("flags", "tolerance"), [("--no-bf16", 5e-3), ("--no-bf16 --blocked-layout", 5e-3), ("--bf16", 0.15)]
-)
-def test_the_tuned_losses_match_eager_fp32(script, flags, tolerance):
-    assert_matches_eager(script, flags, tolerance)
+def test_the_losses_in_bf16_match_fp32(script):
+    assert_matches_eager(script, "--bf16", 0.15)
 
 
 def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
@@ -50,17 +51,40 @@ def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
 @pytest.mark.skipif(" " in torch.__file__, reason="PyTorch cannot link from a path with a space")
-def test_the_printed_loss_compiles_and_matches_eager_fp32():
+def test_the_dual_loss_compiles_and_matches_eager_fp32():
     assert_matches_eager(dual, "--compile", 5e-3)
 
 
-def test_a_hook_sees_ordinary_tensors_under_the_blocked_layout(monkeypatch):
-    encoder, frames, seen = ppo.Encoder(make_args(ppo, "--blocked-layout")), make_minibatch(2)["frames"], []
-    monkeypatch.setattr(ppo.MaxPool, "forward", lambda _, x: seen.append(x.is_mkldnn) or torch.max_pool2d(x, 3, 2, 1))
-    blocked = encoder(frames)
-    encoder.layers[2].conv0.register_forward_hook(lambda *_: None)
-    torch.testing.assert_close(encoder(frames), blocked)
-    assert seen == [True] * 3 + [False] * 3
+@pytest.mark.parametrize("name", ["ent_coef", "clip_coef", "alpha"])
+def test_an_annealed_number_is_followed_without_compiling_again(name, monkeypatch):
+    torch.compiler.reset()
+    counter, args, batch = CompileCounterWithBackend("aot_eager"), make_args(dual, "--compile"), make_minibatch(4)
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=counter))
+    monkeypatch.setattr(dual, "encode", lambda _, frames, args: frames[:, :4, :, 0].flatten(1) / 255)  # quick to trace
+    loss_fn, networks = dual.compiled(dual.agent_loss, args), [make_network(dual, args, seed) for seed in (0, 1)]
+    for _ in range(12):
+        setattr(args, name, getattr(args, name) * 0.8)
+        torch.testing.assert_close(loss_fn(*networks, batch, args), dual.agent_loss(*networks, batch, args))
+    assert counter.frame_count == 2
+
+
+def test_a_number_that_must_be_a_constant_never_ends_a_run(monkeypatch):
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
+    clamp = ppo.compiled(lambda x, most: x.clamp(max=most), ppo.Args(compile=True))
+    assert [clamp(torch.tensor([9.0]), n / 4).item() for n in range(12)] == [n / 4 for n in range(12)]
+
+
+def test_layers_are_stock_until_compiled_and_the_padding_changes_no_number(monkeypatch):
+    assert {type(part) for part in make_agent(ppo).network.modules() if "Conv" in repr(type(part))} == {torch.nn.Conv2d}
+    first, pool = make_agent(ppo, "--compile").network.encoder.layers[:2]
+    assert (type(first), type(pool)) == (ppo.PaddedConv, ppo.MaxPool)
+    x = torch.rand(2, 3, 8, 8)
+    plain = first(x)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    monkeypatch.setattr(first, "_conv_forward", spy := mock.Mock(wraps=first._conv_forward))
+    torch.testing.assert_close(first(x), plain)
+    assert spy.call_args.args[0].shape[1] == 8
 
 
 @pytest.mark.parametrize("window", [(3, 2, 1), (2, 2, 0), (3, 1, 1), (5, 3, 2), (2, 3, 0)])
@@ -83,18 +107,11 @@ def test_the_compiled_max_pools_gradient_has_no_atomics():
         torch.testing.assert_close(x.grad, *torch.autograd.grad(torch.max_pool2d(x, 3, 2, 1).square().sum(), x))
         return graphs[-1]
 
-    [pool, *_] = [layer for layer in ppo.Encoder(ppo.Args()).layers if isinstance(layer, torch.nn.MaxPool2d)]
+    [pool, *_] = [
+        layer for layer in ppo.Encoder(ppo.Args()).apply(ppo.tune_layer).layers if isinstance(layer, torch.nn.MaxPool2d)
+    ]
     assert "scatter_add" in backward_graph(torch.nn.MaxPool2d(3, 2, 1))
     assert "scatter" not in (code := backward_graph(pool)) and "index_put" not in code
-
-
-@pytest.mark.parametrize("flags", [EAGER, "--env-groups 2 --env-threads 3"])
-def test_switches_leave_a_run_as_it_was(script, tmp_path, flags):
-    plain, switched = train(script, tmp_path / "a", "--no-bf16"), train(script, tmp_path / "b", f"--no-bf16 {flags}")
-    for name in ("entropy", "value_loss"):
-        assert [float(row[name]) for row in switched] == pytest.approx([float(row[name]) for row in plain], rel=2e-2)
-    games = [torch.load(tmp_path / run / "checkpoint.pt")["agents"][0]["envs"]["statistics"] for run in "ab"]
-    torch.testing.assert_close(*games)
 
 
 def test_only_a_step_on_networks_and_gpu_tensors_without_gradients_is_recorded(monkeypatch):
@@ -119,7 +136,7 @@ def test_the_tuned_losses_match_eager_fp32_on_a_gpu(script):
 
 @pytest.mark.cuda
 def test_a_replayed_graph_samples_new_actions_and_sees_new_weights():
-    args = make_args(ppo, "--cuda --compile --cuda-graphs")
+    args = make_args(ppo, "--cuda --compile")
     network, frames = ppo.Network(args).cuda(), make_minibatch(64)["frames"].cuda()
     step = ppo.compiled(ppo.policy_step, args, graph=True)
     with torch.no_grad():
@@ -139,7 +156,7 @@ def test_a_replayed_graph_reads_python_values_anew_for_each_rollout():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("flags", ["--no-cuda-graphs", "--env-groups 3"])
+@pytest.mark.parametrize("flags", ["", "--no-compile"])
 def test_a_gpu_run_resumes_on_either_device(script, tmp_path, flags):
     torch.compiler.reset()
     for steps, device in ((32, f"--cuda {flags}"), (48, "--no-cuda"), (64, f"--cuda {flags}")):

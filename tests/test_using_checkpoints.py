@@ -23,7 +23,10 @@ def test_resume_needs_only_what_changes(any_script, tmp_path):
     any_script.train(any_script.parse_args(["--total-timesteps", "48", f"--resume={folder}"]))
     assert read_rows(folder) == train(any_script, tmp_path / "b", f"{flags} --total-timesteps 48")
     assert not (tmp_path / "a").exists()
-    for argv, message in ((["--gamma", "0.5"], "--gamma was 0.9"), (["--run-dir", str(tmp_path / "c")], "own folder")):
+    for argv, message in (
+        (["--gamma", "0.5"], "gamma was 0.9"),
+        (["--run-dir", str(tmp_path / "c")], "no other --run-dir"),
+    ):
         with pytest.raises(any_script.RunError, match=message):
             any_script.train(any_script.parse_args(["--resume", str(folder), *argv]))
     with pytest.raises(Exception, match=f"holds a run of {any_script.ALGORITHM}"):
@@ -58,8 +61,8 @@ def test_init_from_starts_a_new_run_from_those_weights(source, target, tmp_path)
     [
         (ppo, ppo, "--encoder-width 2", r"encoder.layers.0.weight is \(16, 3, 3, 3\) there and \(32, 3, 3, 3\) here"),
         (ppo, daac, "", "advantage.weight is missing there"),
-        (wpo_spo, ppo, "", "not a run of a Procgen script"),
-        (wpo_spo, wpo_spo, "--env-id Acrobot-v1", "does not fit this script's networks"),
+        (wpo_spo, ppo, "", "it is a run of wpo_spo"),
+        (wpo_spo, wpo_spo, "--env-id Acrobot-v1", "does not fit this script"),
     ],
 )
 def test_a_network_that_does_not_fit_is_named_before_a_folder_is_made(source, target, flags, message, tmp_path):
@@ -78,7 +81,7 @@ def test_kept_networks_are_those_of_their_step(any_script, tmp_path):
     )
     network = any_script.load_policy(tmp_path / "long", step=32).network
     torch.testing.assert_close(dict(network.state_dict()), weights(tmp_path / "short")[0], rtol=0, atol=0)
-    with pytest.raises(any_script.RunError, match="these steps: 32, 48, 64"):
+    with pytest.raises(any_script.RunError, match="only at: 32, 48, 64"):
         any_script.load_policy(tmp_path / "long", step=16)
 
 

@@ -134,15 +134,6 @@ def test_beta_is_solved_without_reading_from_the_device(step):
     assert solved.probs.shape == (5, 3) and all(part.is_meta for part in solved)
 
 
-def test_a_callers_own_step_may_use_floats():
-    def step_at(beta):
-        return wpo_spo.Step(torch.ones(1, 1).double() / float(beta), 0.5 / float(beta), float(beta))
-
-    solved = wpo_spo.solve(step_at, torch.tensor([[0.0, 1.0]]).double(), 0.1)
-    assert (solved.probs.item(), solved.distance, solved.beta) == pytest.approx((0.2, 0.1, 5))
-    assert type(solved.distance) is type(solved.beta) is float
-
-
 def test_the_common_distance_is_the_mass_that_moved():
     old, new = torch.tensor([[0.9, 0.05, 0.05]]), torch.tensor([[0.5, 0.15, 0.35]])
     assert wpo_spo.common_distance(old, new).item() == pytest.approx(0.4)

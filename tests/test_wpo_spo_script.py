@@ -53,6 +53,7 @@ register("OwnBox", spaces.Discrete(2), spaces.Box(10, 14, (1, 1)), [0, 1], [10, 
 register("Buttons", spaces.Discrete(2), spaces.MultiBinary(3), [0, 1], [0, 0])
 register("Unbounded", spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (1,)), [0, 1], [0, 0])
 register("Lists", spaces.Sequence(spaces.Discrete(2)), OFFSET, [(), ()], [0, 0])
+register("Mission", spaces.Dict(text=spaces.Space()), OFFSET, [0, 1], [0, 0])  # as in MiniGrid
 register("Vast", spaces.Discrete(10**13), OFFSET, [0, 1], [0, 0])
 register("Broken", spaces.Discrete(2), OFFSET, [0, 1], [0, 0], float("nan"))
 gym.register("NeedsExtra-v0", needs_an_extra)
@@ -115,6 +116,7 @@ def test_a_truncated_step_keeps_its_true_next_observation():
         '# left, right, pickup\n"0", "1", "4"\n2, 0, 4.5  # from right\n4, 4, 0\n,,\n',
         ",left,right,pickup\nleft,0,1,4\nright,2,0,4.5\npickup,4,4,0\n",
         ",0,1,2\n0,0,1,4\n1,2,0,4.5\n2,4,4,0\n",
+        "Costs, 2026\n\n0;1;4\n2;0;4.5\n4;4;0\n",
         "0,1,2\n0,1,4\n2,0,4.5\n4,4,0\n",
         "left\tright\tpick up\n0\t1\t4\n2\t0\t4.5\n4\t4\t0\n",
         "go (left) now,0,1,4\nCafe\u0301 →,2,0,4.5\nNo. three,4,4,0\n",
@@ -181,7 +183,7 @@ def test_a_cost_files_rows_are_the_old_actions(tmp_path):
         ("0,nan,1\n1,0,1\n1,1,0", "line 1, column 2: a cost must be finite"),
         ("0,1,1\n1,0,1\ninf,1,0", "line 3, column 1: a cost must be finite"),
         ("0,1,1\n1,3,1\n1,1,0", "line 2, column 2: the diagonal must be 0, not 3"),
-        ("0,1\n1,0", "line 1 is row 1 and has 2 entries; the env has 3 actions"),
+        ("0,1\n1,0", "line 1 is row 1, of 2 entries; the env has 3 actions"),
         ("0,1,1\n1,0,1", "ends after 2 row"),
         ("0,1,1\n1,0,1\n1,1,0\n1,1,1", "line 4 is row 4"),
         ("0,,1\n1,0,1\n1,1,0", "line 1, column 2: '' is not a number"),
@@ -205,23 +207,20 @@ def test_bad_cost_files_are_refused_with_the_place(tmp_path, text, message):
     [
         ("--env-id CartPol-v1", "Did you mean: `CartPole`"),
         ("--env-id CartPole-v9", "v1"),
-        ("--env-id no_such_module:Env-v0", "PYTHONPATH"),
-        ("--env-id NeedsExtra-v0", "pip install it"),
-        ("--env-id Buttons-v0", "MultiBinary actions. Wrap it"),
+        ("--env-id Buttons-v0", "takes MultiBinary.*Wrap it"),
         ("--env-id Unbounded-v0", "finite bounds"),
         ("--env-id procgen:procgen-coinrun-v0", "Use ppo_procgen.py"),
         ("--env-id OwnTable-v0 --capture-video", "no render mode rgb_array"),
-        ("--env-id Lists-v0", "Sequence observations"),
-        ("--env-id Vast-v0", "GB of memory"),
+        ("--env-id Lists-v0", "gives Sequence.*no fixed size"),
+        ("--env-id Mission-v0", "gives Dict.*no fixed size"),
         ("--env-id Pendulum-v1 --cost-matrix costs.csv", "for discrete actions"),
         ("--algo kl --cost-matrix costs.csv", "no account of costs"),
         ("--cost-matrix no-such-file.csv", "No such file"),
-        ("--algo ppo", "Choose from: wpo, spo, kl"),
-        ("--delta 0", "--delta must be finite and above 0"),
-        ("--sinkhorn-lambda nan", "--sinkhorn-lambda must be finite"),
-        ("--gamma 1.5", "--gamma must be at most 1"),
-        ("--seed -1", "--seed must be finite and 0 or more"),
-        ("--num-particles 3", "must be even"),
+        ("--delta 0", "--delta 0.0: Input should be greater than 0"),
+        ("--sinkhorn-lambda nan", "--sinkhorn-lambda nan"),
+        ("--gamma 1.5", "--gamma 1.5"),
+        ("--seed -1", "--seed -1"),
+        ("--num-particles 3", "multiple of 2"),
         ("--total-timesteps 10", "--total-timesteps 10 is less than one iteration"),
         ("--buffer-size 10", "--buffer-size 10 is less than one iteration"),
     ],
@@ -278,7 +277,7 @@ def test_a_run_folder_is_protected(tmp_path, capsys):
     assert "is finished" in capsys.readouterr().out
     with pytest.raises(RunError, match="other costs"):
         train(folder, flags)
-    with pytest.raises(RunError, match="--algo was wpo, not spo"):
+    with pytest.raises(RunError, match="algo was wpo, not spo"):
         train(folder, flags, "--algo", "spo")
     with filelock.FileLock(folder / ".lock"), pytest.raises(RunError, match="in use by a live run"):
         train(folder, flags)
@@ -327,10 +326,11 @@ def test_the_critic_bootstraps_to_the_discounted_return(tmp_path, flags):
     assert (nets.value_scale * values).flatten().tolist() == pytest.approx([2.952, 2.44, 1.8, 1], abs=0.25)
 
 
-def test_main_reports_a_mistake_without_a_traceback(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["wpo_spo.py", "--algo", "ppo"])
+@pytest.mark.parametrize(("env_id", "message"), [("NeedsExtra-v0", "pip install it"), ("Vast-v0", "out of memory")])
+def test_main_reports_a_librarys_error_without_a_traceback(monkeypatch, env_id, message):
+    monkeypatch.setattr(sys, "argv", ["wpo_spo.py", "--env-id", env_id])
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    with pytest.raises(SystemExit, match="^error: --algo 'ppo' is unknown"):
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         wpo_spo.main()
 
 

@@ -124,7 +124,7 @@ def test_wpo_takes_the_cheap_action_first_and_kl_the_best():
 
 def test_a_failed_run_does_not_stop_its_job(tmp_path):
     good = shlex.join(["wpo_spo", "--env-id", "Taxi-v4", "--total-timesteps", "512", "--run-dir", str(tmp_path)])
-    assert train_all(["wpo_spo --algo ppo", good]) == ["wpo_spo --algo ppo"]
+    assert train_all(["wpo_spo --delta 0", good]) == ["wpo_spo --delta 0"]
     assert len(pd.read_csv(tmp_path / "metrics.csv")) == 1
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from benchmark.analysis.curves import bin_returns, final_return, whole_run_mean
 from benchmark.analysis.published import DAAC_EASY, PROTOCOLS, RANGES
 from benchmark.analysis.runs import Run
+from ppo_procgen import old_defaults
 
 MAX_BINS = 100
 SPLITS = ("test", "train")
@@ -96,7 +97,7 @@ def fill_missing_settings(runs: list[Run]) -> None:
     for key in (lambda run: run.method, lambda run: run.settings["algorithm"]):
         for alike in group(runs, key).values():
             for name in differing(alike):
-                defaults = {json.dumps(run.defaults[name]) for run in alike if name in run.defaults}
+                defaults = {json.dumps(own[name]) for run in alike if name in (own := run.config.get("defaults", {}))}
                 if len(defaults) == 1 and name != "total_timesteps":
                     for run in alike:
                         run.settings.setdefault(name, json.loads(*defaults))
@@ -128,14 +129,37 @@ def find_method(wanted: str, methods: Iterable[str], option: str) -> str:
     return wanted if wanted in matches else matches[0]
 
 
+def choose_methods(runs: list[Run], chosen: Iterable[str], rename: dict[str, str]) -> dict[str, str]:
+    """The name to show for each chosen method, in their order, with the name that it had. Renames the runs."""
+    known = sorted({run.method for run in runs}, key=method_order)
+    order = list(dict.fromkeys(find_method(name, known, "--methods") for name in chosen)) or known
+    new = {find_method(old, known, "--rename"): name for old, name in rename.items()}
+    if len(shown := {new.get(method, method): method for method in order}) < len(order):
+        raise ValueError("--rename gives two methods one name")
+    runs[:] = [run for run in runs if run.method in order]
+    for run in runs:
+        run.method = new.get(run.method, run.method)
+    return shown
+
+
 def drop_repeats(runs: list[Run], warnings: list[str]) -> list[Run]:
+    """Of several runs with one seed, the longest counts, and of those the newest."""
     kept = []
     for repeats in group(runs, lambda run: (run.method, run.game, run.seed)).values():
-        kept.append(longest := max(repeats, key=lambda run: run.steps))
-        warnings += [
-            f"{run.name} is left out: it repeats the seed of {longest.name}." for run in repeats if run is not longest
-        ]
+        *others, best = sorted(repeats, key=lambda run: (run.steps, run.started, run.name))
+        kept.append(best)
+        for run in others:
+            why = "newer" if run.steps == best.steps else "longer"
+            warnings.append(f"{run.name} is left out: it repeats the seed of {best.name}, which is {why}.")
     return kept
+
+
+def hold_last_returns(rows: pd.DataFrame, steps: int) -> pd.DataFrame:
+    """To leave a collapsed run out would flatter its method, so the returns of its last five rows go on to `steps`."""
+    size, last = rows["global_step"].min(), rows["global_step"].max()
+    held = {f"{split}_return": bin_returns(rows, np.array([last - 5 * size, last]), split)[0] for split in SPLITS}
+    rest = pd.DataFrame({"global_step": np.arange(last + size, steps + size, size), "agent": rows["agent"].iloc[0]})
+    return pd.concat([rows, rest.assign(**held, train_episodes=1, test_episodes=1)], ignore_index=True)
 
 
 def equalise_lengths(runs: list[Run], steps: int | None, warnings: list[str]) -> tuple[list[Run], int]:
@@ -143,13 +167,17 @@ def equalise_lengths(runs: list[Run], steps: int | None, warnings: list[str]) ->
     longest = max(run.steps for run in runs)
     if not longest:
         raise ValueError("no run has finished an iteration yet")
-    steps = steps or min(run.steps for run in runs if 2 * run.steps >= longest)
+    going = [run.steps for run in runs if not run.stopped] or [longest]
+    steps = steps or min(own for own in going if 2 * own >= max(going)) or longest
     if steps > longest:
         raise ValueError(f"--steps {steps:,} is more than the longest run has: {longest:,}")
     for run in runs:
-        if run.steps < steps:
+        if run.stopped and run.steps < steps:
+            warnings.append(f"{run.name} was stopped at its collapse, so its last returns stand for the rest.")
+            run.agents = {agent: hold_last_returns(rows, steps) for agent, rows in run.agents.items()}
+        elif run.steps < steps:
             warnings.append(f"{run.name} is left out: it is unfinished or too short, at {run.steps:,} steps.")
-        elif run.steps < run.planned_steps:
+        elif run.steps < run.planned_steps and not run.stopped:
             warnings.append(f"{run.name} is unfinished: {run.steps:,} of {run.planned_steps:,} steps.")
     if cut := sum(run.steps > steps for run in runs):
         warnings.append(f"Unequal lengths: {cut} run(s) of up to {longest:,} steps are cut to {steps:,} (see --steps).")
@@ -170,13 +198,15 @@ def find_mismatches(runs: list[Run]) -> list[str]:
     warnings = []
     if names := [name for name in differing(runs) if name in TASK_SETTINGS]:
         warnings.append(f"The methods played different levels ({', '.join(names)}), so they are not comparable.")
-    for script, alike in group(runs, lambda run: run.script).items():
+    for script, alike in group(runs, lambda run: run.config.get("script")).items():
         methods = sorted({run.method for run in alike})
         if script and len(methods) > 1 and len(set().union(*(run.versions for run in alike))) > 1:
             warnings.append(f"{', '.join(methods)} were trained by different versions of {script}.")
     for method, alike in group(runs, lambda run: run.method).items():
         if len(set().union(*(run.versions for run in alike))) > 1:
             warnings.append(f"The runs of {method} were trained by different versions of its script.")
+        for kept in {old_defaults(run.config) for run in alike} - {""}:
+            warnings.append(f"Runs of {method} were begun by an earlier release, and keep its defaults: {kept}.")
         if len({tuple(run.agents) for run in alike}) > 1:
             warnings.append(f"The runs of {method} did not all log the same agents.")
     return warnings
@@ -202,15 +232,8 @@ def compare(
     warnings: list[str] = []
     fill_missing_settings(runs)
     separate_settings(runs, warnings)
-    known = sorted({run.method for run in runs}, key=method_order)
-    order = list(dict.fromkeys(find_method(name, known, "--methods") for name in chosen)) or known
-    new = {find_method(old, known, "--rename"): name for old, name in (rename or {}).items()}
-    if len(shown := {new.get(method, method): method for method in order}) < len(order):
-        raise ValueError("--rename gives two methods one name")
-    runs = [run for run in runs if run.method in order]
-    for run in runs:
-        run.method = new.get(run.method, run.method)
-        warnings += run.warnings
+    shown = choose_methods(runs, chosen, rename or {})
+    warnings += [warning for run in runs for warning in run.warnings]
     runs, steps = equalise_lengths(drop_repeats(runs, warnings), steps, warnings)
     warnings += find_gaps(runs, set(expected)) + find_mismatches(runs)
 

@@ -1,13 +1,13 @@
 """report.md: one page with the warnings, the runs behind the numbers, the figures and the tables."""
 
 import json
-from types import SimpleNamespace
 from typing import Any
 
+from benchmark.analysis.budgets import budgets_section
 from benchmark.analysis.comparison import MEASURES, SPLITS, Comparison, differing, group
 from benchmark.analysis.intervals import Estimate, interquartile_mean, probability_of_improvement
 from benchmark.analysis.markup import markdown, markdown_table
-from benchmark.analysis.runs import FORMAT_1_SETTINGS, Run
+from benchmark.analysis.runs import Run
 
 SCORES = (
     "Returns are scaled to the published range of each game. IQM is the mean of the middle half of all runs' scores. "
@@ -20,15 +20,6 @@ ROBUSTNESS = (
 )
 
 
-def describe_loss(settings: dict[str, Any]) -> str:
-    """In the words of the script. A run stores them, except in format 1."""
-    if "attack_coef" not in settings:
-        return settings["algorithm"].upper()
-    import ppo_dualadv_procgen  # slow to import
-
-    return ppo_dualadv_procgen.describe_loss(SimpleNamespace(**settings)).removeprefix("Loss: ")  # type: ignore[arg-type]
-
-
 def listed(values: Any) -> str:
     return ", ".join(map(str, sorted(set(values))))
 
@@ -37,7 +28,7 @@ def runs_table(by_method: dict[str, list[Run]]) -> str:
     rows = [["method", "loss, by its settings", "runs", "games", "seeds", "device"]]
     for method, runs in by_method.items():
         games, seeds, devices = (listed(getattr(run, name) for run in runs) for name in ("game", "seed", "device"))
-        loss = (runs[0].loss or describe_loss(runs[0].settings)).removeprefix("Loss: ")
+        loss = (runs[0].config.get("loss") or runs[0].config["algorithm"].upper()).removeprefix("Loss: ")
         rows.append([method, loss, str(len(runs)), games, seeds, devices])
     return markdown_table(rows)
 
@@ -51,14 +42,6 @@ def settings_section(by_method: dict[str, list[Run]]) -> list[str]:
         values = [{str(run.settings.get(name, "–")) for run in runs} for runs in by_method.values()]
         rows.append([name, *(listed(own) + " (by game)" * (len(own) > 1) for own in values)])
     return [markdown(f"All methods: {common}."), *([markdown_table(rows)] if names else [])]
-
-
-def old_defaults_note(by_method: dict[str, list[Run]]) -> list[str]:
-    old = [method for method, runs in by_method.items() if runs[0].settings.items() >= FORMAT_1_SETTINGS.items()]
-    note = (
-        "The first release's initial weights and reward scaling (--encoder-init pytorch --reward-gamma 1) were used by"
-    )
-    return [markdown(f"{note}: {', '.join(old)}.")] if old else []
 
 
 def scores_table(comparison: Comparison, measure: str, baseline: str | None) -> str:
@@ -110,7 +93,6 @@ def make_page(comparison: Comparison, tables: str, baseline: str | None, aggrega
         warnings or "No run is missing or unequal.",
         "## Runs",
         runs_table(by_method),
-        *old_defaults_note(by_method),
         "## Figures",
         *["![Figure 1: normalised return on train and test levels](figure1.png)"] * bool(comparison.shared_games),
         "![Figure 5: test return on each game](figure5.png)",
@@ -119,6 +101,7 @@ def make_page(comparison: Comparison, tables: str, baseline: str | None, aggrega
         f"The whole-run mean gives equal weight to {len(comparison.edges) - 1} ranges of steps, "
         "and interpolates any in which no episode ended.",
         tables,
+        *budgets_section(comparison),
     ]
     if comparison.shared_games:
         advice = "" if baseline else " There is no PPO to compare with: name a method with --baseline."

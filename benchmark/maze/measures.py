@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from scipy.special import log_softmax
 
 from benchmark.maze.env import EPISODE_STEPS, SIDE, Maze, Scene, draw, random_background
@@ -53,14 +54,18 @@ def play(policy: Policy, mazes: list[Maze]) -> tuple[np.ndarray, list[list[Scene
     return returns, films
 
 
+def distances(before: np.ndarray, after: np.ndarray) -> dict[str, float]:
+    """From log-probabilities: KL(before ‖ after), and the probability mass that moves, which entropy distorts less."""
+    mass = np.abs(np.exp(before) - np.exp(after)).sum(-1).mean() / 2
+    return {"kl": (np.exp(before) * (before - after)).sum(-1).mean(), "mass": mass}
+
+
 def shifts(policy: Policy, scenes: list[Scene]) -> dict[str, float]:
-    """For each change: KL(before ‖ after), and the probability mass that moves, which entropy distorts less."""
     before, rng = log_probs(policy, scenes), np.random.default_rng(0)
     result = {"entropy": -(np.exp(before) * before).sum(-1).mean()}
     for name, change in CHANGES.items():
         after = log_probs(policy, [change(scene, rng) for scene in scenes])
-        result[f"{name}_kl"] = (np.exp(before) * (before - after)).sum(-1).mean()
-        result[f"{name}_mass"] = np.abs(np.exp(before) - np.exp(after)).sum(-1).mean() / 2
+        result |= {f"{name}_{unit}": value for unit, value in distances(before, after).items()}
     return result
 
 
@@ -70,3 +75,14 @@ def measure(policy: Policy, args: Any) -> dict[str, float]:
     training = start(args.env_id, args.start_level + np.arange(EPISODES) % (args.num_levels or EPISODES))
     shifted = shifts(policy, [maze.scene for maze in unseen])
     return {"train": play(policy, training)[0].mean(), "unseen": play(policy, unseen)[0].mean(), **shifted}
+
+
+def swaps(networks: list[Any], env_id: str) -> dict[str, float]:
+    """How far each agent's encoder moves its opponent's policy (Eq. 17), on the first frames of the unseen levels."""
+    frames = np.stack([draw(maze.scene) for maze in start(env_id, FIRST_UNSEEN_LEVEL + np.arange(EPISODES))])
+    features = [network.encoder(torch.from_numpy(frames)) for network in networks]
+    own, swapped = (
+        log_softmax([network.actor(x).double().numpy() for network, x in zip(networks, order)], axis=-1)
+        for order in (features, features[::-1])
+    )
+    return {f"swap_{unit}": value for unit, value in distances(own, swapped).items()}

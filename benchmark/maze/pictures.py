@@ -36,7 +36,9 @@ def returns_figure(runs: pd.DataFrame, logs: dict[str, list[pd.DataFrame]]) -> F
     train, test, last = figure.subplots(1, 3)
     test.sharey(train)
     for row, (label, own) in enumerate(runs.groupby("label", sort=False)):
-        edges = np.linspace(0, steps := own["steps"].min(), min(BINS, logs[str(label)][0]["global_step"].nunique()) + 1)
+        edges = np.linspace(
+            0, steps := own["steps"].min(), min(BINS, *(log["global_step"].nunique() for log in logs[str(label)])) + 1
+        )
         for ax, split in ((train, "train"), (test, "test")):
             curves = [bin_returns(log, edges, split) for log in logs[str(label)]]
             plot_band(ax, edges[1:], curves, f"{label}, {steps:,} steps", color[str(label)])

@@ -1,4 +1,4 @@
-"""Measure the maze study's runs, and write its page. docs/maze.md has the pass marks."""
+"""Measure the maze study's runs, and write its page. docs/results.md has the pass marks."""
 
 import json
 import sys
@@ -9,35 +9,50 @@ import numpy as np
 import pandas as pd
 
 from benchmark.analysis.comparison import Case
-from benchmark.analysis.curves import bin_returns, last_step, read_metrics
+from benchmark.analysis.curves import bin_returns, read_metrics
 from benchmark.analysis.intervals import student
 from benchmark.analysis.markup import markdown, markdown_table, spreadsheet
 from benchmark.analysis.plotting import save_figure
-from benchmark.evaluate import load_run
 from benchmark.maze import pictures
-from benchmark.maze.measures import EPISODES, measure
+from benchmark.maze.measures import EPISODES, measure, swaps
+from benchmark.robustness.evaluation import as_policy, task_of
+from benchmark.robustness.saved import load_policies
+from benchmark.sweeps.folders import has_collapsed
 from benchmark.sweeps.presets import HARMLESS_MAZE, MAZE, PLAIN_MAZE
-from ppo_procgen import RunError
+from ppo_procgen import RunError, read_run, require
 
 SUFFIXES = {MAZE: "", PLAIN_MAZE: ", no backgrounds", HARMLESS_MAZE: ", red cells pay 0"}
-LONG_METHOD, STABLE_SHARE = "attack-js-long", 0.8
+LONG_METHOD, STABLE_SHARE = "dualadv-long", 0.8
+
+
+def networks_of(folder: Path) -> list[Any]:
+    """The sweep has just trained them, with scripts that its user named."""
+    return [policy.network for policy in load_policies(folder, read_run(folder), trust=True)]
 
 
 def measure_run(folder: Path) -> dict[str, float]:
     """The mean over the run's agents, which are not independent. Raises RunError for an unfinished run."""
-    state, args, policies = load_run(folder)
-    if state["global_step"] < last_step(args.total_timesteps, args.num_envs * args.num_steps):
-        raise RunError(f"it is at step {state['global_step']:,} of {args.total_timesteps:,}")
-    means = pd.DataFrame([measure(policy, args) for policy in policies]).mean().to_dict()
-    return {"steps": state["global_step"], "cpu_seconds": round(state["cpu_seconds"]), **means}
+    state, collapsed = read_run(folder), has_collapsed(folder)
+    own, task, networks = state["config"]["settings"], task_of(state), networks_of(folder)
+    left = own["total_timesteps"] - state["global_step"]
+    require(collapsed or left < own["num_envs"] * own["num_steps"], f"it has {left:,} steps to go")
+    means = pd.DataFrame([measure(as_policy(network), task) for network in networks]).mean().to_dict()
+    means |= swaps(networks, task.env_id) if len(networks) == 2 else {}
+    return {
+        "steps": state["global_step"],
+        "collapsed": int(collapsed),
+        "cpu_seconds": round(state["cpu_seconds"]),
+        **means,
+    }
 
 
 def values(runs: pd.DataFrame, label: str, column: str) -> np.ndarray:
     return runs.loc[runs["label"] == label, column].to_numpy()
 
 
-def excess(runs: pd.DataFrame, label: str, baseline: str, column: str) -> str:
-    return "–" if label == baseline else student(values(runs, label, column), values(runs, baseline, column)).text()
+def excess(runs: pd.DataFrame, label: str, baseline: str, column: str, digits: int = 2) -> str:
+    own, theirs = values(runs, label, column), values(runs, baseline, column)
+    return "–" if label == baseline else student(own, theirs).text(digits)
 
 
 def returns_table(runs: pd.DataFrame) -> str:
@@ -47,7 +62,17 @@ def returns_table(runs: pd.DataFrame) -> str:
         suffix = SUFFIXES[HARMLESS_MAZE] * label.endswith(SUFFIXES[HARMLESS_MAZE])  # its returns have another scale
         cells += [excess(runs, label, baseline + suffix, "unseen") for baseline in ("ppo", "dualadv")]
         seconds = values(runs, label, "cpu_seconds")
-        rows.append([label, str(len(seconds)), *cells, f"{np.median(seconds):.0f}"])
+        note = f" ({collapsed} collapsed)" if (collapsed := values(runs, label, "collapsed").sum()) else ""
+        rows.append([label, f"{len(seconds)}{note}", *cells, f"{np.median(seconds):.0f}"])
+    return markdown_table(rows)
+
+
+def swaps_table(runs: pd.DataFrame) -> str:
+    rows = [["method", "KL", "less dualadv's", "mass moved", "less dualadv's"]]
+    for label in runs.loc[runs["swap_kl"].notna() & (runs["env_id"] == MAZE), "label"].unique():
+        rows.append([label])
+        for column in ("swap_kl", "swap_mass"):
+            rows[-1] += [student(values(runs, label, column)).text(3), excess(runs, label, "dualadv", column, 3)]
     return markdown_table(rows)
 
 
@@ -107,15 +132,12 @@ def write_report(folders: dict[Case, Path], out: Path) -> Path:
         save_figure(pictures.returns_figure(shown, logs), out / "returns")
         page.append("![Returns](returns.png)")
     if len(pair := shown[shown["env_id"] == MAZE].drop_duplicates("label").head(2)):
-        policies = {label: load_run(folder)[2][0] for label, folder in zip(pair["label"], pair["folder"])}
+        policies = {label: as_policy(networks_of(folder)[0]) for label, folder in zip(pair["label"], pair["folder"])}
         (out / "agents.gif").write_bytes(pictures.side_by_side(policies))
         page.append("![The first two methods on unseen levels](agents.gif)")
-    page += [
-        "## Shifts: KL, in nats",
-        shifts_table(runs, "kl"),
-        "## Shifts: probability mass",
-        shifts_table(runs, "mass"),
-    ]
+    if "swap_kl" in runs:
+        page += ["## How far each encoder moves the opponent's policy", swaps_table(runs)]
+    page += ["## Shifts: KL, in nats", shifts_table(runs, "kl"), "## Shifts: mass moved", shifts_table(runs, "mass")]
     if (runs["env_id"] == HARMLESS_MAZE).any():
         save_figure(pictures.shifts_figure(runs), out / "shifts")
         page.append("![Shifts under both rewards](shifts.png)")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from ppo_procgen import GymnasiumEnvs, ProcgenGym3Env, is_gymnasium
+from ppo_procgen import Args, make_games
 
 # With one seed and the same actions, an env with either option stays in lockstep with the original.
 TWINS: dict[str, dict[str, Any]] = {"background": {"use_backgrounds": False}, "assets": {"use_monochrome_assets": True}}
@@ -37,18 +37,10 @@ def frame_measures(logprobs: np.ndarray, twins: list[str]) -> dict[str, np.ndarr
     return measures
 
 
-def make_envs(num: int, seed: int, env_name: str, distribution_mode: str = "hard", **options: Any) -> Any:
-    if is_gymnasium(env_name):
-        return GymnasiumEnvs(env_name, num, seed, **options)
-    return ProcgenGym3Env(num, env_name, rand_seed=seed, distribution_mode=distribution_mode, **options)
-
-
-def play_batch(
-    policy: Policy, num: int, options: dict[str, Any], twins: list[str], rng: np.random.Generator
-) -> Episodes:
+def play_batch(policy: Policy, num: int, task: Args, twins: list[str], rng: np.random.Generator) -> Episodes:
     """Exactly one episode from each env. Taking the first episodes to end would favour short ones."""
-    seed = int(rng.integers(2**31))
-    envs = [make_envs(num, seed, **options | twin) for twin in ({}, *(TWINS[name] for name in twins))]
+    games = num, int(rng.integers(2**31)), task.start_level, task.num_levels
+    envs = [make_games(task, games, **twin) for twin in ({}, *(TWINS[name] for name in twins))]
     returns, lengths, playing = np.zeros(num), np.zeros(num), np.ones(num, bool)
     totals: dict[str, np.ndarray] = {}
     film: list[tuple[np.ndarray, np.ndarray]] = []
@@ -65,14 +57,16 @@ def play_batch(
             env.act(actions)
         rewards, _, ended = envs[0].observe()
         returns, lengths, playing = returns + rewards * playing, lengths + playing, playing & ~ended
+    for env in envs:
+        env.close()
     return Episodes(returns, {name: total / lengths for name, total in totals.items()}, film)
 
 
-def play(policy: Policy, count: int, options: dict[str, Any], twins: list[str], seed: int) -> Episodes:
-    """`options` are Procgen's. Actions are sampled, and the levels depend only on the seed, not on the policy."""
+def play(policy: Policy, count: int, task: Args, twins: list[str], seed: int) -> Episodes:
+    """Actions are sampled, and the levels depend only on the seed, not on the policy."""
     starts = range(0, count, ENVS_AT_ONCE)
     batches = [
-        play_batch(policy, min(ENVS_AT_ONCE, count - start), options, twins, rng)
+        play_batch(policy, min(ENVS_AT_ONCE, count - start), task, twins, rng)
         for start, rng in zip(starts, np.random.default_rng(seed).spawn(len(starts)))
     ]
     means = {name: np.concatenate([batch.means[name] for batch in batches]) for name in batches[0].means}

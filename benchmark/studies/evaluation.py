@@ -1,6 +1,5 @@
 """evaluate.py for a run of wpo_spo.py: its return with sampled and with greedy actions, and a GIF of each."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,9 +10,8 @@ import numpy as np
 
 import wpo_spo
 from benchmark.analysis import intervals
-from benchmark.sweeps.scripts import load_script
+from benchmark.robustness.files import write_evaluation
 
-FORMAT_VERSION = 1
 SETTINGS = ("env_id", "max_episode_steps", "gamma")
 
 
@@ -29,15 +27,10 @@ def play_episode(policy: Callable[[Any], Any], env: gym.Env, seed: int) -> tuple
     return rewards, actions
 
 
-def evaluate_policy(run_dir: Path, episodes: int, seed: int, step: int | None = None) -> None:
-    state, copy = wpo_spo.read_run(run_dir, step), run_dir / "script.py"
-    script = load_script(copy) if copy.exists() and b"def load_policy(" in copy.read_bytes() else wpo_spo
-    policy = script.load_policy(run_dir, step)
+def evaluate_policy(run_dir: Path, state: dict, policy: Callable, episodes: int, seed: int, step: int | None) -> None:
     args = wpo_spo.Args(**{name: state["config"]["settings"][name] for name in SETTINGS})
     seeds = [wpo_spo.derive_seed(seed, number) for number in range(episodes)]
-    stem = "evaluation" + f"-step{step}" * (step is not None)
-    result = {"format_version": FORMAT_VERSION, "env_id": args.env_id, "global_step": state["global_step"]}
-    result |= {"episodes": episodes, "seed": seed}
+    result = {"env_id": args.env_id, "global_step": state["global_step"], "episodes": episodes, "seed": seed}
     print(f"{args.env_id} after {state['global_step']:,} steps: {episodes} episodes, with 95% intervals", flush=True)
     measures: dict[str, Callable[[list[float]], float]] = {
         "return": sum,
@@ -53,11 +46,11 @@ def evaluate_policy(run_dir: Path, episodes: int, seed: int, step: int | None = 
             print(f"  {name + '_' + measure:36}{estimate.text(3)}", flush=True)
             result[f"{name}_{measure}"] = estimate._asdict()
         films[name] = played[0][1]
-    wpo_spo.write_atomically(run_dir / f"{stem}.json", json.dumps(result, indent=2).encode() + b"\n")
-    print(f"Wrote {run_dir / stem}.json", flush=True)
+    gifs = {}
     try:
-        for name, actions in films.items():
-            wpo_spo.write_atomically(run_dir / f"{stem}-{name}.gif", wpo_spo.film_episode(args, seeds[0], actions))
-        print(f"Wrote {run_dir / stem}-sampled.gif and {stem}-greedy.gif")
-    except wpo_spo.RunError as error:
+        wpo_spo.require("rgb_array" in env.metadata.get("render_modes", ()), "it has no render mode rgb_array")
+        with wpo_spo.make_camera(args) as camera:
+            gifs = {name: wpo_spo.film_episode(camera, seeds[0], actions) for name, actions in films.items()}
+    except Exception as error:  # as from MuJoCo without a display. The figures are worth keeping
         print(f"No GIF: {error}")
+    write_evaluation(run_dir, "evaluation" + f"-step{step}" * (step is not None), result, gifs)

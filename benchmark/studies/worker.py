@@ -5,6 +5,7 @@ Each argument is one run: a module with `parse_args` and `train`, then its flags
 
 import importlib
 import shlex
+import signal
 import sys
 import traceback
 
@@ -20,7 +21,7 @@ def train_all(commands: list[str]) -> list[str]:
         try:
             script = importlib.import_module(name)
             script.train(script.parse_args(flags))
-        except (wpo_spo.RunError, wpo_spo.FolderError) as error:
+        except wpo_spo.RunError as error:
             print(f"error: {error}", flush=True)
             failed.append(command)
         except Exception:
@@ -30,7 +31,8 @@ def train_all(commands: list[str]) -> list[str]:
 
 
 def main() -> None:
-    wpo_spo.catch_signals()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, wpo_spo.interrupt)
     try:
         failed = train_all(sys.argv[1:])
     except KeyboardInterrupt as stop:

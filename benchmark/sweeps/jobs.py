@@ -16,8 +16,6 @@ class Job:
     run_dir: Path
     steps: int = 0
     """the global_step at which it ends, if known; this lets the progress bar move within a run"""
-    needs_gpu: bool = False
-    """whether to stop, rather than train on the CPU, beside a GPU that cannot be used"""
 
     @property
     def log(self) -> Path:
@@ -37,6 +35,10 @@ class Job:
                 return min(1.0, int(file.read().split(b"\n")[-2].partition(b",")[0]) / self.steps)
         except (OSError, ValueError, IndexError, ZeroDivisionError):
             return 0.0
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def progress_bar(jobs: list[Job]) -> tqdm:

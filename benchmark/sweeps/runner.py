@@ -1,5 +1,6 @@
 """Run many training commands, on this machine or on Slurm. One failure does not stop the rest."""
 
+import math
 import os
 import shlex
 import signal
@@ -8,21 +9,16 @@ import time
 from collections.abc import Callable
 from subprocess import Popen
 
-import psutil
+import torch
 
-from benchmark.sweeps.hardware import unusable_gpu
-from benchmark.sweeps.jobs import Job, progress_bar
+from benchmark.sweeps.folders import has_collapsed
+from benchmark.sweeps.jobs import Job, progress_bar, usable_cores
+from benchmark.sweeps.slurm import run_on_slurm
 
 
 def visible_gpus() -> list[str]:
-    import torch  # slow, and a dry run does not need it
-
     count, names = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return names.split(",")[:count] if names else [str(index) for index in range(count)]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
 
 
 def worker_environments(gpus: list[str], cores: int, jobs: int, workers: int | None) -> list[dict[str, str]]:
@@ -37,36 +33,34 @@ def local_workers(jobs: list[Job], workers: int | None) -> list[dict[str, str]]:
     return worker_environments(gpus, usable_cores(), len(jobs), workers)
 
 
-def run_locally(jobs: list[Job], workers: int | None, give_up: Callable[[Job], bool] | None) -> list[Job]:
-    idle = local_workers(jobs, workers)
+def run_locally(jobs: list[Job], workers: int | None, give_up: Callable[[Job], bool], minutes: float) -> list[Job]:
+    """After `minutes` no job starts, and each is stopped as soon as it has logged an iteration."""
+    idle, end = local_workers(jobs, workers), time.monotonic() + 60 * minutes
     waiting, failed, ended = list(jobs), [], 0
-    running: dict[Popen, tuple[Job, dict[str, str]]] = {}
+    running: dict[Popen, tuple[Job, dict[str, str], float]] = {}
     abandoned: set[Popen] = set()
-    stops = [
-        n
-        for n in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-        if signal.getsignal(n) != signal.SIG_IGN
-    ]
-    previous = {number: signal.signal(number, signal.default_int_handler) for number in stops}
+    stops = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+    previous = {n: signal.signal(n, signal.default_int_handler) for n in stops if signal.getsignal(n) != signal.SIG_IGN}
     try:
         with progress_bar(jobs) as bar:
             while waiting or running:
                 while waiting and idle:
                     job, env = waiting.pop(0), idle.pop(0)
-                    running[job.start(env)] = job, env
+                    running[job.start(env)] = job, env, job.share_done()
                 time.sleep(0.2)
                 for process in [process for process in running if process.poll() is not None]:
-                    job, env = running.pop(process)
+                    job, env, _ = running.pop(process)
                     idle.append(env)
                     ended += 1
                     if process.returncode and process not in abandoned:
                         failed.append(job)
-                for process, (job, _) in running.items():
-                    if give_up and process not in abandoned and give_up(job):
+                waiting *= not (late := time.monotonic() > end)
+                for process, (job, _, share) in running.items():
+                    if process not in abandoned and (give_up(job) or late and share < job.share_done() < 1):
                         abandoned.add(process)
                         process.terminate()
                 bar.set_postfix(running=len(running), failed=len(failed), refresh=False)
-                unfinished = [job for job, _ in running.values()] + waiting
+                unfinished = [job for job, *_ in running.values()] + waiting
                 bar.update(ended + sum(job.share_done() for job in unfinished) - bar.n)
     except KeyboardInterrupt:
         print("Stopping. The same command resumes.", file=sys.stderr)
@@ -86,7 +80,8 @@ def run_jobs(
     workers: int | None = None,
     slurm: dict[str, str] | None = None,
     dry_run: bool = False,
-    give_up: Callable[[Job], bool] | None = None,
+    give_up: Callable[[Job], bool] = lambda job: False,
+    minutes: float = math.inf,
 ) -> list[Job]:
     """Returns the jobs that failed, after naming each with its log.
 
@@ -98,14 +93,9 @@ def run_jobs(
         for job in jobs:
             print(shlex.join(job.command))
         return []
-    if slurm is None:
-        if any(job.needs_gpu for job in jobs) and (problem := unusable_gpu()):
-            sys.exit(f"error: {problem}")
-        failed = run_locally(jobs, workers, give_up)
-    else:
-        from benchmark.sweeps.slurm import run_on_slurm
-
-        failed = run_on_slurm(jobs, workers, slurm)
-    for job in failed:
-        print(f"failed: {job.name} (log: {job.log})", file=sys.stderr)
+    failed = []
+    for job in run_locally(jobs, workers, give_up, minutes) if slurm is None else run_on_slurm(jobs, workers, slurm):
+        collapsed = has_collapsed(job.run_dir)  # which is a result
+        print(f"{'collapsed' if collapsed else 'failed'}: {job.name} (log: {job.log})", file=sys.stderr)
+        failed += [] if collapsed else [job]
     return failed

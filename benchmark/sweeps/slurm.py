@@ -12,11 +12,23 @@ from collections.abc import Iterator
 
 import submitit
 
-from benchmark.sweeps.hardware import unusable_gpu
-from benchmark.sweeps.jobs import Job, progress_bar
+from benchmark.sweeps.jobs import Job, progress_bar, usable_cores
 
 POLL_SECONDS = 10
 CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")  # these say how to reach it
+RIVALS = {  # sbatch options that cannot stand beside one of our defaults
+    "gres": {"gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"},
+    "cpus-per-task": {"cpus-per-gpu"},
+    "mem": {"mem-per-cpu", "mem-per-gpu"},
+}
+
+
+def sbatch_options(given: tuple[str, ...], needs_gpu: bool) -> dict[str, str]:
+    defaults = {"gres": "gpu:1", "cpus-per-task": "8", "mem": "16G"} if needs_gpu else {"cpus-per-task": "1"}
+    if wrong := [option for option in given if "=" not in option]:
+        sys.exit(f"error: --sbatch takes name=value, not {wrong[0]!r}")
+    own = {name.lstrip("-").replace("_", "-"): value for name, value in (option.split("=", 1) for option in given)}
+    return {name: value for name, value in defaults.items() if not RIVALS[name] & own.keys()} | own
 
 
 class Task:
@@ -27,12 +39,10 @@ class Task:
         self.process: subprocess.Popen | None = None
 
     def __call__(self) -> int:
-        if self.job.needs_gpu and (problem := unusable_gpu()):
-            add_to_log(self.job, f"error: {problem}\n".encode())
-            return 1
+        cores = min(usable_cores(), int(os.environ.get("SLURM_CPUS_ON_NODE") or sys.maxsize))
         # Slurm's warning (SIGUSR2) reaches every process of the job. The script must wait for checkpoint()'s signal.
         self.process = self.job.start(
-            {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK", "1")},
+            {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(cores)},
             preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
         )
         while self.process.poll() is None:  # not wait(): checkpoint() runs in a signal handler and needs its lock
@@ -90,6 +100,8 @@ def run_on_slurm(jobs: list[Job], workers: int | None, options: dict[str, str]) 
         time=int(minutes),
         signal_delay_s=warning,
         array_parallelism=workers or len(jobs),
+        # In Slurm 22.05 to 23.02, srun does not take this from the job.
+        srun_args=[f"--cpus-per-task={options['cpus_per_task']}"] if "cpus_per_task" in options else [],
         additional_parameters={"job_name": "baselines", "requeue": True, **options},
     )
     try:

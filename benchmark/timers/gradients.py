@@ -4,7 +4,7 @@ from types import ModuleType
 
 import torch
 
-EAGER = "--no-bf16 --no-compile --no-channels-last"
+EAGER = "--no-bf16 --no-compile"
 TOLERANCE = 0.15  # of the gradient's norm: bf16 keeps three digits, and ReLU and max-pool turn rounding into choices
 
 
@@ -12,7 +12,6 @@ def gradient(script: ModuleType, flags: str, batch: dict[str, torch.Tensor]) -> 
     """Of the script's losses, from one seed's initial weights. An empty `batch` is filled first."""
     args = script.parse_args(f"--num-envs 8 --num-steps 16 --num-test-envs 0 {flags}".split())
     device = script.prepare(args)
-    torch.backends.cudnn.allow_tf32 = flags != EAGER
     agents = [script.Agent(args, n, device) for n in ((1, 2) if script.ALGORITHM == "ppo_dualadv" else (1,))]
     networks = torch.nn.ModuleList(agent.network for agent in agents)
     if not batch:

@@ -14,11 +14,11 @@ from typing import Any
 import psutil
 import torch
 
-from benchmark.sweeps.scripts import load_script
+from benchmark.candidates.patches import patched
 
 
-def main(result: Path, script: Path, flags: list[str]) -> None:
-    module, process = load_script(script), psutil.Process()
+def main(result: Path, script: str, flags: list[str]) -> None:
+    module, process = patched(script), psutil.Process()
     spent: dict[str, float] = defaultdict(float)
     iterations: list[dict[str, float]] = []
 
@@ -33,10 +33,10 @@ def main(result: Path, script: Path, flags: list[str]) -> None:
 
         return wrapper
 
-    def timed_iterations(run: Any, original: Callable = module.Run.iterations) -> Iterator[int]:
+    def timed_iterations(run: Any, *agents: Any, original: Callable = module.Run.iterations) -> Iterator[int]:
         """An iteration lasts until the next begins, so its logging and its snapshot count."""
         start = None
-        for iteration in original(run):
+        for iteration in original(run, *agents):
             if start is not None:
                 record(start)
             spent.clear()
@@ -50,7 +50,7 @@ def main(result: Path, script: Path, flags: list[str]) -> None:
 
     for name in ("observe", "act"):
         setattr(module.ProcgenGym3Env, name, timed(getattr(module.ProcgenGym3Env, name), "env", False))
-    for name in vars(module).keys() & {"collect_rollout", "update", "take_turn", "update_actor", "update_critic"}:
+    for name in vars(module).keys() & {"collect_rollout", "update", "update_actor", "update_critic"}:
         setattr(module, name, timed(getattr(module, name), "rollout" if name == "collect_rollout" else "update", True))
     module.Run.iterations = timed_iterations
 
@@ -60,4 +60,4 @@ def main(result: Path, script: Path, flags: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

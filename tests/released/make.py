@@ -1,11 +1,11 @@
-"""Wrote the two files beside it, from the first release. They stay as they are for good.
+"""Writes format_N.tar.xz beside this file, from a release. An archive stays as it is for good.
 
-git archive db2452e --prefix=release/ | tar -x && cd release && python PATH/TO/make.py
+git archive COMMIT --prefix=release/ | tar -x && cd release && python PATH/TO/make.py
+
+Format 1 is from db2452e, and format 2 from 60b4625.
 """
 
-import ast
 import importlib
-import json
 import sys
 import tarfile
 from pathlib import Path
@@ -20,23 +20,10 @@ RUNS = {
     "table": ("wpo_spo", f"{SMALL} --env-id benchmark.wpo_spo_envs:NChain-v0"),
     "gaussian": ("wpo_spo", f"{SMALL} --env-id Pendulum-v1 --hidden-size 8"),
 }
-
-
-def names(nodes, prefix):
-    """Each name, with a function's parameters (`=` marks a default) or a class's fields and their plain defaults."""
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef):
-            given, first_default = node.args.args, len(node.args.args) - len(node.args.defaults)
-            yield f"{prefix}{node.name}", [a.arg + "=" * (i >= first_default) for i, a in enumerate(given)]
-        elif isinstance(node, ast.ClassDef):
-            fields = [part for part in node.body if isinstance(part, ast.AnnAssign)]
-            yield f"{prefix}{node.name}", {f.target.id: f.value and ast.unparse(f.value) for f in fields}
-            yield from names([part for part in node.body if part not in fields], f"{prefix}{node.name}.")
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = [
-                name for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
-            ]
-            yield from ((f"{prefix}{name.id}", None) for name in targets if name.id.isupper())
+SINCE_FORMAT_2 = {
+    "distill": ("ppo_dualadv_procgen", f"{PROCGEN} --update-epochs 1 --alpha 0 --distill-coef 1 --encoder impoola"),
+    "maze": ("ppo_procgen", f"{PROCGEN} --env-id benchmark.maze.env:Maze-v0 --keep-every 16"),
+}
 
 
 def shrink(state):
@@ -50,7 +37,7 @@ def shrink(state):
 
 
 def anonymous(member):
-    keep = member.isdir() or Path(member.name).name in ("config.json", "metrics.csv", "checkpoint.pt", "script.py")
+    keep = member.isdir() or Path(member.name).suffix in (".json", ".csv", ".pt", ".py")
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False) if keep else None
 
 
@@ -58,15 +45,12 @@ if __name__ == "__main__":
     import torch
 
     sys.path.insert(0, ".")
-    lines = []
-    for path in sorted([*Path().glob("*.py"), *Path("benchmark").glob("[a-z]*.py")]):
-        module = ".".join(path.with_suffix("").parts)
-        lines += [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in names(ast.parse(path.read_text()).body, f"{module}:")]
-    (HERE / "names.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    with tarfile.open(HERE / "format_1.tar.xz", "w:xz", preset=6) as archive:
-        for name, (module, flags) in RUNS.items():
+    version = importlib.import_module("ppo_procgen").FORMAT_VERSION
+    with tarfile.open(HERE / f"format_{version}.tar.xz", "w:xz", preset=6) as archive:
+        for name, (module, flags) in (RUNS | SINCE_FORMAT_2 if version > 1 else RUNS).items():
             script = importlib.import_module(module)
             script.train(script.parse_args([*flags.split(), "--total-timesteps", "32", "--run-dir", name]))
-            shrink(state := torch.load(f"{name}/checkpoint.pt"))
-            torch.save(state, f"{name}/checkpoint.pt")
+            for path in Path(name).rglob("*.pt"):
+                shrink(state := torch.load(path))
+                torch.save(state, path)
             archive.add(name, filter=anonymous)

@@ -1,4 +1,4 @@
-"""Look at the GPU from a child process, so that a sweep's own process never holds it."""
+"""Run calls in child processes under a deadline, so that a hang or a crash on the GPU is a result."""
 
 import contextlib
 import multiprocessing
@@ -44,11 +44,3 @@ def in_children(calls: Sequence[tuple], seconds: float | None = None) -> list[An
                 os.killpg(child.pid, signal.SIGKILL)  # type: ignore[arg-type]
             child.join()
     return results
-
-
-def unusable_gpu() -> str | None:
-    """What to tell the user if there is a GPU that PyTorch cannot use."""
-    from ppo_procgen import gpu_problem  # slow to import
-
-    [problem] = in_children([(gpu_problem,)])
-    return problem and f"there is a GPU, but it cannot be used: {problem}. To train on the CPU, pass --no-cuda."

@@ -1,7 +1,6 @@
-"""Run folders with made-up returns, for testing and timing the report. They are never a result."""
+"""Run folders with made-up returns, for testing the report. They are never a result."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from benchmark.sweeps.methods import parse_method
-from benchmark.sweeps.scripts import load_script
+from benchmark.sweeps.scripts import inspectable
 
 
 def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.ndarray, **settings: Any) -> Path:
     """`returns` are (iterations, agents) train returns; test returns are half of them."""
     recipe, (iterations, agents) = parse_method(method), returns.shape
-    script = load_script(recipe.script)
+    script = inspectable(recipe.script)
     args = script.parse_args(list(recipe.flags))
     size = settings.get("num_envs", args.num_envs) * settings.get("num_steps", args.num_steps)
     identity = {"exp_name": method, "env_id": game, "seed": seed, "total_timesteps": iterations * size}
-    config = {"algorithm": script.ALGORITHM, "device": "made up", "settings": asdict(args) | identity | settings}
+    config = {"format_version": 3, "algorithm": script.ALGORITHM, "device": "made up"}
+    config["settings"] = script.stored(args) | identity | settings
     config["loss"] = script.describe_loss(args) if hasattr(script, "describe_loss") else None
     table = pd.DataFrame(
         {
@@ -29,7 +29,6 @@ def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.
             "train_episodes": 8,
             "test_return": returns.flatten() / 2,
             "test_episodes": 2,
-            **{f"loss{i}": np.random.default_rng(i).random(returns.size) for i in range(16)},  # a real file's width
         }
     )
     folder.mkdir(parents=True)

@@ -1,0 +1,1 @@
+"""Faster paths that have never run on a GPU. `make gpu-check` compares them with the scripts' own."""
