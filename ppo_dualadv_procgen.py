@@ -828,7 +828,8 @@ def saved_args(config: dict[str, Any]) -> Args:
 def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
     """What stops `args` from resuming the run of `config`. A flag that is newer than the run had its default."""
     old, new = vars(saved_args(config)), vars(restored(stored(args)))
-    return [f"{k} was {old[k]}, not {new[k]}" for k in old if k not in FREE_SETTINGS and old[k] != new[k]]
+    changed = (k for k in old if k not in FREE_SETTINGS and old[k] != new[k])
+    return [f"{k} was {old[k]!s:.120}, not {new[k]!s:.120}" for k in changed]
 
 
 def local_folder(text: str | Path) -> Path:

@@ -843,7 +843,7 @@ def read_cost_matrix(path: str, size: int) -> Tensor:
     try:
         text = re.sub(r'("[^"\n]*")|#.*', r"\1", Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeError) as error:
-        raise RunError(f"--cost-matrix {path} cannot be read as UTF-8 text: {error}") from error
+        raise RunError(f"the cost file {path} cannot be read as UTF-8 text: {error}") from error
     separator = next((sign for sign in ";\t," if sign in text.rstrip(",; \t\n").rpartition("\n")[2]), " ")
     table = csv.reader((line.strip(",; \t") for line in text.split("\n")), delimiter=separator, skipinitialspace=True)
     rows, header = [(line, [cell.strip() for cell in row]) for line, row in enumerate(table, 1) if row], []
@@ -852,10 +852,7 @@ def read_cost_matrix(path: str, size: int) -> Tensor:
         header = [name.lower() for name in rows.pop(0)[1][-size:]]
     shape = f"the env has {size} actions, so the file needs {size} x {size} numbers"
     for i, (line, cells) in enumerate(rows):
-        place, named = (
-            f"--cost-matrix {path}, line {line}",
-            len(cells) > size and bool(header or not is_number(cells[0])),
-        )
+        place, named = f"{path}, line {line}", len(cells) > size and bool(header or not is_number(cells[0]))
         require(len(cells) - named == size and i < size, f"{place} is row {i + 1}, of {len(cells)} entries; {shape}")
         misplaced = named and cells[0].lower() in header and header.index(cells[0].lower()) != i
         require(not misplaced, f"{place}: row {i + 1} is {cells[0]!r}. Give rows the header's order, the env's.")
@@ -864,7 +861,7 @@ def read_cost_matrix(path: str, size: int) -> Tensor:
             require(is_number(cell), f"{at}: {cell!r} is not a number. Write decimals with a point.")
             require(0 <= float(cell) < math.inf, f"{at}: a cost must be finite and 0 or more, not {cell}")
             require(column != i + 1 + named or float(cell) == 0, f"{at}: the diagonal must be 0, not {cell}")
-    require(len(rows) == size, f"--cost-matrix {path} ends after {len(rows)} row(s); {shape}")
+    require(len(rows) == size, f"{path} ends after {len(rows)} row(s); {shape}")
     return torch.tensor([[float(cell) for cell in cells[-size:]] for _, cells in rows], dtype=torch.float64)
 
 
@@ -888,6 +885,8 @@ FREE_SETTINGS = {  # these may change when a run resumes; of --cost-matrix, the 
     *("exp_name", "cuda", "num_threads", "track", "wandb_project_name", "wandb_entity", "run_dir", "resume"),
     *("checkpoint_interval", "keep_every", "total_timesteps", "cost_matrix", "capture_video", "torch_deterministic"),
 }
+PROCGEN = """bigfish bossfight caveflyer chaser climber coinrun dodgeball fruitbot heist jumper leaper maze miner ninja
+plunder starpilot"""
 
 
 def stored(args: Args) -> dict[str, Any]:
@@ -912,7 +911,8 @@ def saved_args(config: dict[str, Any]) -> Args:
 def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
     """What stops `args` from resuming the run of `config`. A flag that is newer than the run had its default."""
     old, new = vars(saved_args(config)), vars(restored(stored(args)))
-    return [f"{k} was {old[k]}, not {new[k]}" for k in old if k not in FREE_SETTINGS and old[k] != new[k]]
+    changed = (k for k in old if k not in FREE_SETTINGS and old[k] != new[k])
+    return [f"{k} was {old[k]!s:.120}, not {new[k]!s:.120}" for k in changed]
 
 
 def local_folder(text: str | Path) -> Path:
@@ -923,7 +923,8 @@ def local_folder(text: str | Path) -> Path:
 def validate(args: Args) -> None:
     """Tidy the env's name, and refuse settings that cannot work."""
     restored(stored(args))
-    require(not re.match(r"(?i)\s*procgen[:-]", args.env_id), f"{args.env_id} gives images. Use ppo_procgen.py.")
+    procgen = args.env_id.strip().lower() in PROCGEN.split() or re.match(r"(?i)\s*procgen[:-]", args.env_id)
+    require(not procgen, f"{args.env_id} is a Procgen game. Use wpo_spo_procgen.py.")
     args.env_id, size = registered_id(args.env_id), args.num_envs * args.num_steps
     batch = f"is less than one iteration: --num-envs x --num-steps = {size:,} steps"
     require(args.num_envs <= 16_384, "--num-envs must be at most 16,384")
@@ -957,7 +958,7 @@ def prepare(args: Args, env: gym.Env) -> torch.device:
     filmable = "rgb_array" in env.metadata.get("render_modes", ())
     require(filmable or not args.capture_video, f"{name} cannot be filmed: it has no render mode rgb_array")
     if has_images(env.observation_space):
-        say(f"warning: {name} gives images, which these networks flatten. ppo_procgen.py has convolutions.")
+        say(f"warning: {name} gives images, which these networks flatten. wpo_spo_procgen.py has convolutions.")
     vars(args).update({key: getattr(args, key) or value for key, value in DEFAULTS[policy_kind(env)].items()})
     if (device := choose_device(args.cuda and policy_kind(env) != "table")).type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat

@@ -23,7 +23,7 @@ import tyro
 import ppo_procgen
 from benchmark.analysis.markup import markdown, markdown_table
 from benchmark.candidates import patches
-from benchmark.speed import DAAC, DEFAULT_TASK, DUAL, HEADER, PPO, speed_row
+from benchmark.speed import DAAC, DEFAULT_TASK, DUAL, HEADER, PPO, WPO, speed_row
 from benchmark.sweeps.jobs import usable_cores
 from benchmark.sweeps.scripts import ROOT, import_script
 from benchmark.timers.children import in_children
@@ -69,7 +69,7 @@ def run_tests(log: Path, cuda: bool) -> int:
 def check_correctness(scratch: Path, cuda: bool, seconds: float) -> tuple[list[str], bool]:
     """The page's sections on tests and equal results, and whether the scripts passed. A candidate may fail."""
     (log := scratch / "tests.txt").touch()
-    scripts = [import_script(ROOT / name) for name in (PPO, DUAL, DAAC)]
+    scripts = [import_script(ROOT / name) for name in (PPO, DUAL, DAAC, WPO)]
     calls = [(run_tests, log, cuda), *((relative_error, script) for script in scripts)]
     status, *errors = in_children(calls + [(patches.difference, name) for name in CANDIDATES], seconds)
     limits = {f"{script.ALGORITHM}: gradient, from eager fp32's": TOLERANCE for script in scripts}
@@ -102,6 +102,7 @@ def check_speed(scratch: Path, cuda: bool, deadline: float) -> tuple[list[str], 
 
     cases = {"PPO": ours(PPO), "CleanRL 1.2.0": peer, "Dual-agent": ours(DUAL), "DAAC": ours(DAAC)}
     cases["Dual-agent, the README's task"] = ours(DUAL, *DEFAULT_TASK.split())
+    cases["SPO"] = ours(WPO, "--algo", "spo")  # the slowest of that script's three to solve
     needed = set(cases)
     cases |= {name: ours(name) for name in CANDIDATES}
     results: dict[str, Any] = {}

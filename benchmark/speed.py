@@ -14,18 +14,18 @@ from benchmark.analysis.markup import markdown_table
 from benchmark.timers.overlap import overlap_table
 from benchmark.timers.timing import Sizes, Timing, install_peer, time_ours, time_peer
 
-PPO, DUAL, DAAC = "ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py"
+PPO, DUAL, DAAC, WPO = (f"{name}_procgen.py" for name in ("ppo", "ppo_dualadv", "daac", "wpo_spo"))
 MINIBATCH = 2048
 DEFAULT_TASK = "--env-id fruitbot --distribution-mode hard --num-levels 500 --num-test-envs 16"  # the README's
-HEADER = ["", "steps/s: median (range)", "× CleanRL", "time per agent step, × PPO", "% env / policy step / update"]
-Part = Literal["sizes", "peer", "methods", "switches", "scaling", "overlap"]
+HEADER = ["", "steps/s: median (range)", "× CleanRL", "time per agent step, × PPO", "% env / policy / solve / update"]
+Part = Literal["sizes", "peer", "methods", "wpo", "switches", "scaling", "overlap"]
 
 
 @dataclass
 class Args:
-    parts: tuple[Part, ...] = ("peer", "methods", "scaling")
+    parts: tuple[Part, ...] = ("peer", "methods", "wpo", "scaling")
     """sizes: PPO and CleanRL, at the size below and at 16 envs x 64 steps; peer: those, and fp32;
-    methods: dual-agent, DAAC, the default task; switches: one at a time; scaling: 10 x;
+    methods: dual-agent, DAAC, the default task; wpo: WPO and SPO; switches: one at a time; scaling: 10 x;
     overlap: the candidate rollout, against a stand-in policy"""
     num_steps: int | None = None
     """steps in a rollout of 64 envs (default: 256 on a GPU, 32 on CPU); a minibatch has 2048 steps if that fits"""
@@ -44,6 +44,9 @@ def variants(parts: tuple[str, ...], cuda: bool) -> Iterator[tuple[str, str, str
         yield "DAAC", DAAC, ""
         yield "PPO, hard fruitbot with test envs", PPO, DEFAULT_TASK
         yield "Dual-agent, hard fruitbot with test envs", DUAL, DEFAULT_TASK
+    if "wpo" in parts:
+        yield "WPO", WPO, ""
+        yield "SPO", WPO, "--algo spo"
     if "switches" in parts:
         for switch in ["--no-compile", "--no-torch-deterministic"] if cuda else ["--compile"]:
             yield f"PPO {switch}", PPO, switch
@@ -56,7 +59,8 @@ def speed_row(label: str, timing: Timing, ppo: Timing, peer: Timing | None, agen
     if "env" not in timing.iterations:
         return [*row, "–", f"{timing.start_up:.0f}", "–"]
     share = timing.iterations.sum() / timing.iterations["seconds"].sum()
-    split = " / ".join(f"{100 * x:.0f}" for x in (share["env"], share["rollout"] - share["env"], share["update"]))
+    parts = share["env"], share["rollout"] - share["env"], share["solve"], share["update"]
+    split = " / ".join(f"{100 * x:.1f}" for x in parts)
     memory = timing.gpu_memory or timing.iterations["memory"].max()
     return [*row, split, f"{timing.start_up:.0f}", f"{memory / 1e9:.1f}"]
 

@@ -17,10 +17,11 @@ import daac_procgen as daac
 import ppo_dualadv_procgen as dual
 import ppo_procgen as ppo
 import wpo_spo
+import wpo_spo_procgen as pixel_wpo
 from benchmark.sweeps.scripts import import_script
 from tools.copy_support import halves
 
-SCRIPTS = (ppo, dual, daac)
+SCRIPTS = (ppo, dual, daac, pixel_wpo)
 ALL_SCRIPTS = (*SCRIPTS, wpo_spo)
 ROOT = Path(__file__).parent.parent
 TINY = "--no-cuda --num-envs 2 --num-test-envs 1 --num-steps 8 --num-minibatches 2 --total-timesteps 32"

@@ -16,7 +16,7 @@ def halves(source: str) -> tuple[str, str]:
 def copies(root: Path = ROOT) -> dict[Path, str]:
     """What each of the other scripts should hold."""
     support = halves((root / "ppo_procgen.py").read_text(encoding="utf-8"))[1]
-    others = (root / "ppo_dualadv_procgen.py", root / "daac_procgen.py")
+    others = (root / f"{name}_procgen.py" for name in ("ppo_dualadv", "daac", "wpo_spo"))
     return {path: halves(path.read_text(encoding="utf-8"))[0] + support for path in others}
 
 

@@ -72,7 +72,8 @@ def read_run(path: Path, name: str) -> Run | None:
         if given.get("anneal_lr"):  # the length then changes every step's learning rate
             settings["total_timesteps"] = given["total_timesteps"]
         planned = last_step(given["total_timesteps"], given["num_envs"] * given["num_steps"])
-        method = given["algo"].upper() if script is wpo_spo and given["exp_name"] == "wpo_spo" else given["exp_name"]
+        by_algo = given["exp_name"] == config["algorithm"] in ("wpo_spo", "wpo_spo_procgen")
+        method = given["algo"].upper() if by_algo else given["exp_name"]
         identity = str(method), str(given["env_id"]), int(given["seed"]), str(config["device"])
         first = [hashlib.sha256(copy.read_bytes()).hexdigest() for copy in path.glob("script.py")]
         run = Run(path, name, *identity, settings, planned, {}, config, frozenset(config.get("script_versions", first)))

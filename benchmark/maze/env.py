@@ -34,10 +34,12 @@ def draw(scene: Scene) -> np.ndarray:
 class Maze(gym.Env):
     """Reach the white goal. A red cell with a reward ends the episode; one whose reward is 0 is only paint."""
 
+    moves: tuple[Cell, ...] = MOVES
+
     def __init__(self, red_reward: float = -1.0, backgrounds: bool = True) -> None:
         self.red_reward, self.backgrounds = red_reward, backgrounds
         self.observation_space = gym.spaces.Box(0, 255, (SIDE * PIXELS_PER_CELL, SIDE * PIXELS_PER_CELL, 3), np.uint8)
-        self.action_space = gym.spaces.Discrete(len(MOVES))
+        self.action_space = gym.spaces.Discrete(len(self.moves))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
@@ -46,11 +48,24 @@ class Maze(gym.Env):
         return draw(self.scene), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        (row, column), (down, right) = self.scene.agent, MOVES[action]
+        (row, column), (down, right) = self.scene.agent, self.moves[action]
         agent = min(max(row + down, 0), SIDE - 1), min(max(column + right, 0), SIDE - 1)
         self.scene = self.scene._replace(agent=agent)
         reward = GOAL_REWARD if agent == self.scene.goal else self.red_reward if agent in self.scene.red else 0.0
         return draw(self.scene), reward, reward != 0, False, {}
+
+
+class StickMaze(Maze):
+    """With Procgen's 15 actions: the stick moves in eight directions, and six buttons do nothing.
+
+    Maze itself has no geometry to use, as any two of its moves are equally far apart on the stick.
+    """
+
+    moves = (*((down, right) for right in (-1, 0, 1) for down in (1, 0, -1)), *[(0, 0)] * 6)
+
+    def get_combos(self) -> list[tuple[str, ...]]:
+        stick = [(*x, *y) for x in (["LEFT"], [], ["RIGHT"]) for y in (["DOWN"], [], ["UP"])]
+        return stick + [(button,) for button in "DAWSQE"]
 
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -60,3 +75,4 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 for name, options in VARIANTS.items():
     gym.register(name, f"{__name__}:Maze", max_episode_steps=EPISODE_STEPS, kwargs=options)
+gym.register("StickMaze-v0", f"{__name__}:StickMaze", max_episode_steps=EPISODE_STEPS)

@@ -12,10 +12,11 @@ import daac_procgen
 import ppo_dualadv_procgen
 import ppo_procgen
 import wpo_spo
+import wpo_spo_procgen
 from benchmark.sweeps.scripts import ROOT, import_script
 from ppo_procgen import RunError, require
 
-OURS = {script.ALGORITHM: script for script in (ppo_procgen, ppo_dualadv_procgen, daac_procgen, wpo_spo)}
+OURS = {own.ALGORITHM: own for own in (ppo_procgen, ppo_dualadv_procgen, daac_procgen, wpo_spo_procgen, wpo_spo)}
 BLIND = ROOT / "benchmark" / "blind_ppo.py"
 ASK = "If you trust the run, --trust runs that code."
 
@@ -37,7 +38,8 @@ def load_policies(run_dir: Path, state: dict[str, Any], step: int | None = None,
         known = module.partition(".")[0] in {"benchmark", *importlib.metadata.packages_distributions()}
         require(known, f"the run's env comes from the module {module}, which is not an installed package. {ASK}")
     agents = [(number,) for number in range(1, len(state["agents"]) + 1)] if "agents" in state else [()]
-    blind = state.get("script", "").startswith('"""PPO on blanked') or config["settings"]["exp_name"] == "blind"
+    named_blind = config["format_version"] < 3 and config["settings"]["exp_name"] == "blind"  # they hold no script
+    blind = named_blind or state.get("script", "").startswith('"""PPO on blanked')
     try:
         require(config["algorithm"] in OURS, f"it is a run of {config['algorithm']}")
         ours = import_script(BLIND) if blind else OURS[config["algorithm"]]

@@ -15,6 +15,8 @@ METHODS = {
     "ppo": "ppo_procgen.py",
     "daac": "daac_procgen.py",
     "dualadv": DUAL,
+    **{algo: f"wpo_spo_procgen.py --algo {algo}" for algo in ("wpo", "spo", "kl")},
+    "wpo-zero-one": "wpo_spo_procgen.py --cost zero-one",
     "dropout": "ppo_procgen.py --dropout 0.075",  # VSOP-3D's rate; MDPO's authors do not give theirs
     "blind": "benchmark/blind_ppo.py",
     "distill": f"{DUAL} --alpha 0 --distill-coef 1",

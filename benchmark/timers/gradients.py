@@ -16,6 +16,8 @@ def gradient(script: ModuleType, flags: str, batch: dict[str, torch.Tensor]) -> 
     networks = torch.nn.ModuleList(agent.network for agent in agents)
     if not batch:
         rollout, _ = script.collect_rollout(agents[0], script.policy_step, args)
+        if script.ALGORITHM == "wpo_spo_procgen":
+            script.add_targets(rollout, script.make_cost(agents[0].envs.games, args).to(device), args)
         batch |= {name: tensor.flatten(0, 1) for name, tensor in rollout.items()}
     if script.ALGORITHM == "daac":
         loss = script.compiled(script.actor_loss, args)(*networks, batch, args)[0]

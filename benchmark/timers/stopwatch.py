@@ -16,6 +16,9 @@ import torch
 
 from benchmark.candidates.patches import patched
 
+PARTS = {"collect_rollout": "rollout", "add_targets": "solve"}
+PARTS |= dict.fromkeys(("update", "update_actor", "update_critic"), "update")
+
 
 def main(result: Path, script: str, flags: list[str]) -> None:
     module, process = patched(script), psutil.Process()
@@ -45,13 +48,13 @@ def main(result: Path, script: str, flags: list[str]) -> None:
         record(start)
 
     def record(start: Any) -> None:
-        times = {"started": start, "seconds": time.time() - start, "rollout": spent["rollout"]}
-        iterations.append(times | {"env": spent["env"], "update": spent["update"], "memory": process.memory_info().rss})
+        times = {"started": start, "seconds": time.time() - start, "memory": process.memory_info().rss}
+        iterations.append(times | {part: spent[part] for part in ("env", *PARTS.values())})
 
     for name in ("observe", "act"):
         setattr(module.ProcgenGym3Env, name, timed(getattr(module.ProcgenGym3Env, name), "env", False))
-    for name in vars(module).keys() & {"collect_rollout", "update", "update_actor", "update_critic"}:
-        setattr(module, name, timed(getattr(module, name), "rollout" if name == "collect_rollout" else "update", True))
+    for name in vars(module).keys() & PARTS:
+        setattr(module, name, timed(getattr(module, name), PARTS[name], True))
     module.Run.iterations = timed_iterations
 
     module.train(module.parse_args(flags))

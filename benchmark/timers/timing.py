@@ -34,7 +34,7 @@ class Sizes:
 class Timing:
     sizes: Sizes
     iterations: pd.DataFrame
-    """those after the first: seconds and, for our scripts, rollout, env, update and memory"""
+    """those after the first: seconds and, for our scripts, rollout, env, solve, update and memory"""
     start_up: float
     """seconds from launch to the end of the first iteration, less a usual iteration"""
     gpu_memory: float | None = None
