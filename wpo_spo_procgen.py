@@ -129,7 +129,7 @@ class Args:
     delta: Positive = 0.2
     """its size: the mean cost, or KL, from the old policy to the target"""
     cost: str | None = None
-    """joystick, zero-one, or a text file of costs between actions (default: joystick if the env names its keys)"""
+    """joystick, zero-one, or a text file of costs between actions (default: joystick on Procgen, else zero-one)"""
     sinkhorn_lambda: Positive = 100.0
     """spo's lambda; a smaller one gives a smoother target, and spo tends to wpo as it grows"""
     residual_share: Share = 0.3
@@ -190,7 +190,7 @@ class Args:
     frame_max: tyro.conf.Suppress[int | None] = None
     num_actions: tyro.conf.Suppress[int] = 15
     first_action: tyro.conf.Suppress[int] = 0
-    file_costs: tyro.conf.Suppress[list[list[float]] | None] = None  # what --cost FILE held, so that a run keeps it
+    file_costs: tyro.conf.Suppress[dict[str, list] | None] = None  # what --cost FILE held, so that a run keeps it
 
 
 # ---------------------------------------------------------------------------------------------------- environments
@@ -402,16 +402,16 @@ def make_cost(games: Any, args: Args) -> Tensor:
     """M of --cost, in float64: [j, i] is the cost of moving all of a state's probability from action j to action i."""
     env, size = games.envs[0].unwrapped if is_gymnasium(args.env_id) else games, args.num_actions
     combos = env.get_combos() if hasattr(env, "get_combos") else []
-    name = (args.cost or ("joystick" if combos else "zero-one")).lower().replace("_", "-")
+    usual = "joystick" if combos else "zero-one"
+    name = (given := args.cost or usual).lower().replace("_", "-")
     require(args.algo != "kl" or not args.cost, "--algo kl takes no account of costs. Drop --cost.")
     require(args.num_envs * args.num_steps * size**2 <= 2**27, "--num-envs x --num-steps x actions² is over 2^27")
-    if name == "joystick":
-        require(len(combos) == size, f"--cost joystick needs {args.env_id} to give each action's keys in get_combos()")
-        return joystick_cost(combos)
-    if name == "zero-one":
-        return 1 - torch.eye(size).double()
-    args.file_costs = args.file_costs or read_cost_matrix(str(args.cost), size).tolist()
-    return torch.tensor(args.file_costs, dtype=torch.float64)
+    if name not in ("joystick", "zero-one"):
+        args.file_costs = {given: (args.file_costs or {}).get(given) or read_cost_matrix(given, size).tolist()}
+        return torch.tensor(args.file_costs[given], dtype=torch.float64)
+    require(name == "zero-one" or len(combos) == size, f"--cost joystick needs get_combos() of {args.env_id}'s actions")
+    args.cost = None if name == usual else name  # one spelling, for resuming and for the report
+    return joystick_cost(combos) if name == "joystick" else 1 - torch.eye(size).double()
 
 
 def is_number(cell: str) -> bool:
@@ -494,14 +494,14 @@ def add_targets(batch: Tensors, cost: Tensor, args: Args) -> Tensors:
     logprobs = batch["logprobs"].double().log_softmax(-1)
     advantages, taken = centred(batch["scores"], logprobs), F.one_hot(batch["actions"], args.num_actions)
     advantages += args.residual_share * taken * (batch["estimates"][..., None] - advantages)
-    advantages -= args.ent_coef * logprobs
+    advantages -= args.ent_coef * logprobs  # the entropy bonus
     targets, distance, beta = solve(logprobs.flatten(0, 1), advantages.flatten(0, 1), cost, args)
     batch["targets"] = targets.view_as(logprobs).float()
     return {"beta": beta, "target_distance": distance}
 
 
 def transport_cost(old: Tensor, new: Tensor, cost: Tensor) -> Tensor:
-    """The mean Wasserstein distance of (states, actions) policies. Shared mass stays, and Sinkhorn routes the rest."""
+    """Estimates the mean Wasserstein distance of two policies: shared mass stays, and Sinkhorn routes the rest."""
     lost, gained = (old - new).clamp_min(1e-30), (new - old).clamp_min(1e-30)
     kernel, to = (-30 * cost / cost.max().clamp_min(1e-30)).exp(), gained
     for _ in range(50):

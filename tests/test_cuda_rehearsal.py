@@ -6,7 +6,7 @@ import json
 import pretend_gpu
 import pytest
 import torch
-from helpers import daac, dual, ppo, train, wpo_spo
+from helpers import daac, dual, pixel_wpo, ppo, train, wpo_spo
 
 GRAPHS = "--capture-video"
 
@@ -30,6 +30,8 @@ def waits_within(gpu, *functions):
         (dual, "--update-order alternate", "--no-compile"),
         (dual, "", GRAPHS),
         (daac, "", GRAPHS),
+        (pixel_wpo, "", GRAPHS),
+        (pixel_wpo, "--algo spo --cost zero-one", "--no-compile"),
         (wpo_spo, "--env-id CartPole-v1", ""),
         (wpo_spo, "--env-id Pendulum-v1 --algo spo", ""),
         (wpo_spo, "--env-id CartPole-v1 --advantage gae --algo kl", ""),

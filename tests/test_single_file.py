@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ALL_SCRIPTS, ROOT, SCRIPTS, daac, dual, ppo
+from helpers import ALL_SCRIPTS, ROOT, SCRIPTS, daac, dual, pixel_wpo, ppo
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -26,7 +26,11 @@ def definitions(script):
 
 @pytest.mark.parametrize(
     ("other", "expected"),
-    [(dual, OWN | {"agent_loss", "update"}), (daac, OWN | {"ResidualBlock", "Encoder", "Network"})],
+    [
+        (dual, OWN | {"agent_loss", "update"}),
+        (daac, OWN | {"ResidualBlock", "Encoder", "Network"}),
+        (pixel_wpo, OWN | {"Network", "policy_step", "collect_rollout", "agent_loss"}),
+    ],
 )
 def test_shared_definitions_are_identical(other, expected):
     ours, theirs = definitions(ppo), definitions(other)
@@ -40,6 +44,11 @@ def test_what_wpo_spo_shares_is_identical():
     assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == own
 
 
+def test_both_wpo_scripts_read_a_cost_file_alike():
+    ours, theirs = definitions(pixel_wpo), definitions(wpo_spo)
+    assert [name for name in ("is_number", "read_cost_matrix") if ours[name] != theirs[name]] == []
+
+
 def test_the_support_code_is_what_make_support_would_write():
     assert [path.name for path, text in copies().items() if text != path.read_text(encoding="utf-8")] == []
 
@@ -49,7 +58,7 @@ def test_make_support_carries_an_edit_to_every_script(tmp_path):
         shutil.copy(module.__file__, tmp_path)
     source = (tmp_path / "ppo_procgen.py").read_text(encoding="utf-8")
     (tmp_path / "ppo_procgen.py").write_text(source.replace("a live run", "another"), encoding="utf-8")
-    assert ["in use by another" in text for text in copies(tmp_path).values()] == [True] * 2
+    assert ["in use by another" in text for text in copies(tmp_path).values()] == [True] * 3
 
 
 def test_the_algorithm_comes_first_and_is_whole(any_script):

@@ -1,0 +1,1 @@
+"""Does knowing the joystick's geometry help WPO?"""

@@ -1,0 +1,120 @@
+"""The trust region of wpo_spo_procgen.py, against wpo_spo.py, linear programs and values worked by hand."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_agent, make_args, make_minibatch, make_network, pixel_wpo, wpo_spo
+from scipy.optimize import linprog
+from scipy.special import rel_entr, softmax
+from test_wpo_spo_maths import as_program, assert_is_policy, gain, random_problem, tensor, wasserstein
+
+from benchmark.maze.env import StickMaze
+
+JOYSTICK = pixel_wpo.joystick_cost(StickMaze().get_combos())
+
+
+def problem_of(seed):
+    """With one cost for all states, which weigh the same. Every fourth has Procgen's actions and the joystick."""
+    problem = random_problem(seed, actions=4 if seed % 4 else 15)
+    cost = problem.cost.expand(4, -1, -1)[0] if seed % 4 else JOYSTICK
+    return wpo_spo.Problem(problem.probs.clamp_min(1e-20), problem.advantages, tensor([0.25] * 4), cost)
+
+
+def solve(problem, **settings):
+    return pixel_wpo.solve(problem.probs.log(), problem.advantages, problem.cost, pixel_wpo.Args(**settings))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_wpo_matches_a_linear_program_and_keeps_to_delta(seed):
+    problem, delta = problem_of(seed), [0.01, 0.2, 5.0][seed % 3]
+    gains, costs, _, marginals = as_program(problem)
+    best = linprog(-gains, A_ub=[costs], b_ub=[delta], A_eq=marginals, b_eq=problem.probs.ravel())
+    target, distance, beta = solve(problem, delta=delta)
+    assert_is_policy(target)
+    assert gain(problem, target) == pytest.approx(-best.fun, abs=1e-7)
+    assert beta.item() == pytest.approx(-best.ineqlin.marginals[0], abs=1e-4)
+    real = np.mean([wasserstein(old, new, problem.cost) for old, new in zip(problem.probs, target)])
+    assert real <= distance + 1e-7 <= delta + 2e-7
+
+
+@pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
+@pytest.mark.parametrize("seed", [2, 4, 6, 8])  # no tied advantages, so the answer is unique
+def test_each_target_is_that_of_wpo_spo(algo, seed):
+    problem, settings = problem_of(seed), {"algo": algo, "delta": 0.05, "sinkhorn_lambda": 3.0 * seed}
+    theirs = wpo_spo.improve(problem, None, wpo_spo.Args(**settings))
+    target, distance, beta = solve(problem, **settings)
+    np.testing.assert_allclose(target, theirs.probs, atol=1e-5)
+    assert (distance.item(), beta.item()) == pytest.approx((0.05, float(theirs.beta)), rel=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
+def test_without_an_advantage_nothing_moves(algo):
+    problem = problem_of(4)._replace(advantages=torch.zeros(4, 15).double())
+    np.testing.assert_allclose(solve(problem, algo=algo)[0], problem.probs, atol=1e-12)
+
+
+@pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
+def test_the_search_reads_nothing_from_the_device(algo):
+    """A meta tensor has no values, so any read raises."""
+    problem = wpo_spo.Problem(*(x.to("meta") for x in problem_of(4)))
+    assert solve(problem, algo=algo)[0].shape == (4, 15)
+
+
+def test_the_default_cost_is_the_distance_between_procgens_own_keys():
+    agent = make_agent(pixel_wpo)
+    combos, cost = agent.envs.games.get_combos(), pixel_wpo.make_cost(agent.envs.games, agent.args)
+    steps = {
+        ((), ("LEFT",)): 1,
+        (("LEFT",), ("RIGHT",)): 2,
+        (("LEFT",), ("UP",)): 2,
+        (("LEFT", "DOWN"), ("RIGHT", "UP")): 4,
+        ((), ("D",)): 1,
+        (("A",), ("D",)): 2,
+        (("RIGHT", "UP"), ("D",)): 3,
+    }
+    mean = (144 + 2 * 6 * 21 + 60) / 210  # within the stick, between it and the buttons, and among those
+    assert [cost[combos.index(a), combos.index(b)] * mean for a, b in steps] == pytest.approx(list(steps.values()))
+    assert cost.equal(cost.T) and not cost.diag().any() and combos == StickMaze().get_combos()
+
+
+@pytest.mark.parametrize("cost", [JOYSTICK, 1 - torch.eye(15).double()], ids=["joystick", "zero-one"])
+@pytest.mark.parametrize("step", [0, 0.02, 0.5, 3])
+def test_the_realised_distance_is_within_two_percent_of_a_linear_programs(cost, step):
+    logits, shift = np.random.default_rng(0).normal(size=(2, 12, 15))
+    old, new = softmax(logits, 1), softmax(logits + step * shift, 1)
+    exact = np.mean([wasserstein(*pair, cost) for pair in zip(old, new)])
+    assert pixel_wpo.transport_cost(tensor(old), tensor(new), cost).item() == pytest.approx(exact, rel=0.02, abs=1e-12)
+
+
+def test_a_target_by_hand():
+    """The head says (0.2, −0.6) once centred. GAE says 2.4 of action 1, and half of that surprise makes it 0.9."""
+    args = pixel_wpo.Args(num_actions=2, delta=0.1, residual_share=0.5, ent_coef=0.1, norm_adv=False)
+    batch = {"logprobs": [[np.log([0.75, 0.25]).tolist()]], "scores": [[[1.0, 0.2]]], "advantages": [[2.4]]}
+    batch = {name: torch.tensor(x) for name, x in (batch | {"actions": [[1]]}).items()}
+    terms = pixel_wpo.add_targets(batch, tensor([[0, 2], [5, 0]]), args)
+    assert batch["targets"].flatten().tolist() == pytest.approx([0.7, 0.3])
+    assert terms["beta"].item() == pytest.approx((0.9 - 0.2 + 0.1 * np.log(3)) / 2, rel=1e-5)
+    assert terms["target_distance"].item() == pytest.approx(0.1)
+
+
+def test_the_loss_and_the_movement_by_hand():
+    args = make_args(pixel_wpo, "--num-minibatches 1 --no-clip-vloss --adv-coef 0.7 --adv-scale 30")
+    network, batch, rng = make_network(pixel_wpo, args, 0), make_minibatch(16), np.random.default_rng(0)
+    old, targets = rng.dirichlet([1] * 15, (2, 16))
+    batch |= {"logprobs": tensor(np.log(old)), "targets": tensor(targets), "estimates": batch["advantages"].double()}
+    with torch.no_grad():
+        features = network.encoder(batch["frames"])
+        new, scores = softmax(network.actor(features).double(), 1), 30 * network.advantage(features).numpy()
+        values = network.critic(features)[:, 0]
+    taken = np.array([row[action] - row @ probs for row, probs, action in zip(scores, old, batch["actions"])])
+    expected = rel_entr(targets, new).sum(1).mean() + 0.7 * np.mean((taken - batch["estimates"].numpy()) ** 2)
+    expected += 0.25 * (values - batch["returns"]).square().mean().item()
+    assert pixel_wpo.agent_loss(network, batch, args)[0].item() == pytest.approx(expected, rel=1e-5)
+
+    rollout = {name: x.unflatten(0, (8, 2)) for name, x in batch.items()}
+    moved = pixel_wpo.movement(network, rollout, JOYSTICK, args)
+    distance = np.mean([wasserstein(*pair, JOYSTICK) for pair in zip(old, new)])
+    assert moved["realised_distance"].item() == pytest.approx(distance, rel=0.02)
+    assert moved["common_distance"].item() == pytest.approx(1 - np.minimum(old, new).sum(1).mean(), rel=1e-5)
+    moved = pixel_wpo.movement(network, rollout, JOYSTICK, pixel_wpo.replace(args, algo="kl"))
+    assert moved["realised_distance"].item() == pytest.approx(rel_entr(new, old).sum(1).mean(), rel=1e-5)
