@@ -51,7 +51,7 @@ def refusal(tmp_path, monkeypatch, capsys):
     ],
 )
 def test_mistakes(refusal, flags, message):
-    """test_single_file.py holds the checks identical in the three scripts."""
+    """test_single_file.py holds the checks identical in the Procgen scripts."""
     assert message in refusal(ppo, flags)
 
 

@@ -259,7 +259,12 @@ def test_a_loaded_policy_refuses_floats_and_channels_first(tmp_path):
 def test_a_time_limit_bootstraps_from_the_last_frame_and_a_true_end_does_not(script, monkeypatch):
     """With lambda 0 a return is r + gamma V(next), and this V reads the step count off the frame."""
     monkeypatch.setattr(script.Envs, "scale_rewards", lambda _, rewards, dones: rewards.copy())
-    monkeypatch.setattr(script.Network, "forward", lambda _, x: (torch.zeros(len(x), 2), 10 + x[:, 0, 0, 0] / 50))
+
+    def forward(_, frames):
+        logits = torch.zeros(len(frames), 2)
+        return logits, 10 + frames[:, 0, 0, 0] / 50, *[logits] * (script.ALGORITHM == "wpo_spo_procgen")
+
+    monkeypatch.setattr(script.Network, "forward", forward)
     agent = make_agent(script, "--env-id StayOrStop-v0 --gamma 0.5 --gae-lambda 0 --num-steps 16")
     for _ in range(2):
         batch, _ = script.collect_rollout(agent, script.policy_step, agent.args)

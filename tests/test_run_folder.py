@@ -44,7 +44,8 @@ def test_the_folder_holds_what_the_docs_promise(script, tmp_path, monkeypatch, c
     assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == 200
 
     events = EventAccumulator(str(folder)).Reload()
-    assert CLEANRL_TAGS <= set(events.Tags()["scalars"])
+    of_a_ratio = {"losses/old_approx_kl", "losses/clipfrac"} if script.ALGORITHM == "wpo_spo_procgen" else set()
+    assert CLEANRL_TAGS - set(events.Tags()["scalars"]) == of_a_ratio
     assert events.Scalars("charts/episodic_return")[0].value == pytest.approx(float(rows[0]["train_return"]))
     gif = imageio.imread(folder / "agent1-step200.gif")
     assert gif.shape[1:3] == (256, 256) and len(gif) > 50 and (gif[0] != gif[-1]).any()

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import daac, dual, flat, make_args, make_minibatch, make_network, ppo, train
+from helpers import daac, dual, flat, make_args, make_minibatch, make_network, pixel_wpo, ppo, train
 from scipy import stats
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -24,7 +24,9 @@ def spy_on_losses(script, monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize(("script", "flags"), [(ppo, ""), (daac, ""), (dual, ""), (dual, "--update-order alternate")])
+@pytest.mark.parametrize(
+    ("script", "flags"), [(ppo, ""), (daac, ""), (dual, ""), (dual, "--update-order alternate"), (pixel_wpo, "")]
+)
 def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flags, tmp_path, monkeypatch):
     """Every frame is stamped with its agent and its env."""
     calls, owners = spy_on_losses(script, monkeypatch), {}
@@ -42,12 +44,15 @@ def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flag
 
     monkeypatch.setattr(script.Agent, "__init__", make_agent)
     train(script, tmp_path, f"--no-bf16 --num-test-envs 2 --num-minibatches 1 {flags}")
-    assert len(calls) == (2 if script is ppo else 4) and {owners[call[1]] for call in calls} == set(owners.values())
-    for name, network, (logits, values), minibatch in calls:
+    assert len(calls) == (4 if script in (daac, dual) else 2)
+    assert {owners[call[1]] for call in calls} == set(owners.values())
+    for name, network, (logits, values, *scores), minibatch in calls:
         agents, envs = minibatch["frames"][:, 0, 0, :2].T
         assert set(agents.tolist()) == {owners[network]} and envs.bincount().tolist() == [8, 8]
         torch.testing.assert_close(minibatch["values"], values, atol=1e-4, rtol=0)
-        if name != "critic_loss":  # which runs after the policy has moved
+        if script is pixel_wpo:
+            torch.testing.assert_close([minibatch["logprobs"], minibatch["scores"]], [logits.log_softmax(-1), *scores])
+        elif name != "critic_loss":  # which runs after the policy has moved
             taken = logits.log_softmax(-1).gather(1, minibatch["actions"][:, None])[:, 0]
             torch.testing.assert_close(minibatch["logprobs"], taken, atol=1e-5, rtol=0)
 
@@ -66,7 +71,7 @@ def test_the_rate_that_each_optimizer_holds(script, tmp_path, flags, shares):
     hook = register_optimizer_step_pre_hook(lambda o, *_: rates.setdefault(o, []).append(o.param_groups[0]["lr"]))
     with hook:
         train(script, tmp_path, f"{flags} --learning-rate 0.003 --total-timesteps 48 --num-minibatches 1")
-    assert list(rates.values()) == [pytest.approx([0.003 * share for share in shares])] * (1 if script is ppo else 2)
+    assert list(rates.values()) == [pytest.approx([0.003 * share for share in shares])] * (1 + (script in (daac, dual)))
 
 
 def test_every_epoch_is_shuffled_afresh_and_rows_stay_together():

@@ -22,6 +22,9 @@ def loss_and_gradient(script, flags, wrap=None):
     networks = torch.nn.ModuleList(make_network(script, args, seed) for seed in range(1 + (script is dual))).to(device)
     networks.apply(script.tune_layer if wrap or args.compile else id)
     batch = {name: tensor.to(device) for name, tensor in make_minibatch(32).items()}
+    if script.ALGORITHM == "wpo_spo_procgen":
+        old, targets = torch.randn(2, 32, 15, generator=torch.Generator().manual_seed(0)).to(device).softmax(-1)
+        batch |= {"logprobs": old.log(), "targets": targets, "estimates": batch["advantages"]}
     wrap = wrap or (lambda function: script.compiled(function, args))
     loss = wrap(daac.actor_loss if script is daac else script.agent_loss)(*networks, batch, args)[0]
     if script is daac:
