@@ -53,7 +53,8 @@ def main(argv: list[str]) -> None:
         search = train(task, [(name, size, SEARCH_SEED) for name in METHODS for size in STEP_SIZES], args, overrides)
         best = search.sort_values("whole_run", ascending=False, kind="stable").groupby("method")["step_size"].first()
         seeds = dict.fromkeys(args.seeds or TASKS[task].seeds)
-        tables += [search, train(task, [(name, best[name], seed) for seed in seeds for name in METHODS], args, overrides)]
+        trials = [(name, best[name], seed) for seed in seeds for name in METHODS]
+        tables += [search, train(task, trials, args, overrides)]
     print(f"Report: {write_report(pd.concat(tables), args.out)}")
 
 

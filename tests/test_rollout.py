@@ -1,4 +1,4 @@
-"""Envs, sampling and advantages. test_single_file.py holds these definitions identical in all three scripts."""
+"""Envs, sampling and advantages. test_single_file.py holds these definitions identical in all Procgen scripts."""
 
 import numpy as np
 import pytest

@@ -97,6 +97,15 @@ def test_a_target_by_hand():
     assert terms["target_distance"].item() == pytest.approx(0.1)
 
 
+def test_surprises_that_mean_nothing_do_not_drive_the_stick_to_its_centre():
+    """Every action is taken twice, with estimates of +1 and −1. The centre is the buttons' cheapest neighbour."""
+    batch = {"logprobs": torch.zeros(2, 15, 15), "scores": torch.zeros(2, 15, 15)}
+    batch |= {"actions": torch.arange(15).expand(2, -1), "advantages": torch.tensor([[1.0], [-1.0]]).expand(-1, 15)}
+    pixel_wpo.add_targets(batch, JOYSTICK, pixel_wpo.Args(delta=0.05, residual_share=1))
+    assert batch["targets"][1].flatten().tolist() == pytest.approx([1 / 15] * 225)
+    assert (batch["targets"][0].diag() > 1.5 / 15).all()
+
+
 def test_the_loss_and_the_movement_by_hand():
     args = make_args(pixel_wpo, "--num-minibatches 1 --no-clip-vloss --adv-coef 0.7 --adv-scale 30")
     network, batch, rng = make_network(pixel_wpo, args, 0), make_minibatch(16), np.random.default_rng(0)

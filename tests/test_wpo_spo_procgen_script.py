@@ -1,4 +1,4 @@
-"""Runs of wpo_spo_procgen.py: its costs, its log and its place in the report. test_resuming.py and others take it too."""
+"""Runs of wpo_spo_procgen.py: its costs, its log and its place in the report. Other files' tests take it too."""
 
 import json
 
