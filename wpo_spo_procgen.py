@@ -126,17 +126,19 @@ class Args:
 
     algo: Literal["wpo", "spo", "kl"] = "wpo"
     """the trust region: wpo (Wasserstein), spo (Sinkhorn) or kl"""
-    delta: Positive = 0.2
+    delta: Positive = 0.15
     """its size: the mean cost, or KL, from the old policy to the target"""
+    min_beta: NonNegative = 0.3
+    """the least advantage for which mass moves, per mean cost; with 0, noise spends whatever is left of delta"""
     cost: str | None = None
     """joystick, zero-one, or a text file of costs between actions (default: joystick on Procgen, else zero-one)"""
     sinkhorn_lambda: Positive = 100.0
     """spo's lambda; a smaller one gives a smoother target, and spo tends to wpo as it grows"""
-    residual_share: Share = 0.3
-    """how far the taken action's advantage rises from the head's prediction to GAE's estimate, if that is higher"""
+    residual_share: Share = 0.7
+    """how far the taken action's advantage moves from the head's prediction to GAE's estimate"""
     adv_coef: NonNegative = 0.25
     """the weight of the advantage head's loss"""
-    adv_scale: Positive = 0.25
+    adv_scale: Positive = 0.5
     """multiplies that head's output; a smaller one averages over more rollouts, so less noise decides what moves"""
 
     total_timesteps: PositiveInt = 50_000_000
@@ -475,6 +477,8 @@ def solve(logprobs: Tensor, advantages: Tensor, cost: Tensor, args: Args) -> tup
     """
     spread = (advantages.amax(-1) - advantages.amin(-1)).max().clamp_min(1e-30)
     low, high = 1e-12 * spread / max(args.delta, 1), 2 * spread / args.delta  # no gain pays for δ at `high`
+    floor = args.min_beta / (cost.sum() / max(cost.numel() - len(cost), 1)).clamp_min(1e-30)
+    low, high = low.maximum(floor), high.maximum(floor)
     for _ in range(24):  # to two parts in a million
         middle = (low * high).sqrt()
         beyond = closed_form(middle, logprobs, advantages, cost, args)[1] > args.delta
@@ -493,8 +497,7 @@ def add_targets(batch: Tensors, cost: Tensor, args: Args) -> Tensors:
     batch["estimates"] = normalize(batch["advantages"]) if args.norm_adv else batch["advantages"]
     logprobs = batch["logprobs"].double().log_softmax(-1)
     advantages, taken = centred(batch["scores"], logprobs), F.one_hot(batch["actions"], args.num_actions)
-    # Only good surprises count. A bad one would send the action's mass to its cheapest neighbour, on every state alike.
-    advantages += args.residual_share * taken * (batch["estimates"][..., None] - advantages).clamp_min(0)
+    advantages += args.residual_share * taken * (batch["estimates"][..., None] - advantages)
     advantages -= args.ent_coef * logprobs  # the entropy bonus
     targets, distance, beta = solve(logprobs.flatten(0, 1), advantages.flatten(0, 1), cost, args)
     batch["targets"] = targets.view_as(logprobs).float()

@@ -20,8 +20,9 @@ def problem_of(seed):
     return wpo_spo.Problem(problem.probs.clamp_min(1e-20), problem.advantages, tensor([0.25] * 4), cost)
 
 
-def solve(problem, **settings):
-    return pixel_wpo.solve(problem.probs.log(), problem.advantages, problem.cost, pixel_wpo.Args(**settings))
+def solve(problem, min_beta=0, **settings):
+    args = pixel_wpo.Args(min_beta=min_beta, **settings)
+    return pixel_wpo.solve(problem.probs.log(), problem.advantages, problem.cost, args)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -88,7 +89,7 @@ def test_the_realised_distance_is_within_two_percent_of_a_linear_programs(cost, 
 
 def test_a_target_by_hand():
     """The head says (0.2, −0.6) once centred. GAE says 2.4 of action 1, and half of that surprise makes it 0.9."""
-    args = pixel_wpo.Args(num_actions=2, delta=0.1, residual_share=0.5, ent_coef=0.1, norm_adv=False)
+    args = pixel_wpo.Args(num_actions=2, delta=0.1, residual_share=0.5, ent_coef=0.1, norm_adv=False, min_beta=0)
     batch = {"logprobs": [[np.log([0.75, 0.25]).tolist()]], "scores": [[[1.0, 0.2]]], "advantages": [[2.4]]}
     batch = {name: torch.tensor(x) for name, x in (batch | {"actions": [[1]]}).items()}
     terms = pixel_wpo.add_targets(batch, tensor([[0, 2], [5, 0]]), args)
@@ -97,13 +98,15 @@ def test_a_target_by_hand():
     assert terms["target_distance"].item() == pytest.approx(0.1)
 
 
-def test_surprises_that_mean_nothing_do_not_drive_the_stick_to_its_centre():
-    """Every action is taken twice, with estimates of +1 and −1. The centre is the buttons' cheapest neighbour."""
-    batch = {"logprobs": torch.zeros(2, 15, 15), "scores": torch.zeros(2, 15, 15)}
-    batch |= {"actions": torch.arange(15).expand(2, -1), "advantages": torch.tensor([[1.0], [-1.0]]).expand(-1, 15)}
-    pixel_wpo.add_targets(batch, JOYSTICK, pixel_wpo.Args(delta=0.05, residual_share=1))
-    assert batch["targets"][1].flatten().tolist() == pytest.approx([1 / 15] * 225)
-    assert (batch["targets"][0].diag() > 1.5 / 15).all()
+@pytest.mark.parametrize("unit", [0.01, 1, 100])
+def test_a_gain_below_the_least_beta_moves_nothing_in_any_unit_of_cost(unit):
+    """There is room in δ for both states. The second's gain is 0.29 of a cost that is the mean."""
+    advantages, cost = tensor([[0, 0.31], [0, 0.29]]), unit * tensor([[0, 1], [1, 0]])
+    target, distance, beta = pixel_wpo.solve(
+        tensor([[0.5] * 2] * 2).log(), advantages, cost, pixel_wpo.Args(delta=unit)
+    )
+    np.testing.assert_allclose(target, [[0, 1], [0.5, 0.5]])
+    assert (distance.item(), beta.item()) == pytest.approx((unit / 4, 0.3 / unit))
 
 
 def test_the_loss_and_the_movement_by_hand():

@@ -21,7 +21,7 @@ def cost_of(flags):
 
 @pytest.mark.parametrize("algo", ["wpo", "SPO", "kl"])
 def test_a_run_logs_its_trust_region_and_is_named_by_it(algo, tmp_path):
-    for row in train(pixel_wpo, tmp_path, f"--algo {algo} --delta 0.03"):
+    for row in train(pixel_wpo, tmp_path, f"--algo {algo} --delta 0.03 --min-beta 0"):
         assert float(row["target_distance"]) == pytest.approx(0.03)
         assert min(float(row[name]) for name in ("beta", "realised_distance", "common_distance")) > 0
     assert read_run(tmp_path, "").method == algo.upper()

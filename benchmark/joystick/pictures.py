@@ -1,5 +1,7 @@
 """The study's figures."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import torch
@@ -36,7 +38,7 @@ def one_update() -> dict[str, np.ndarray]:
     advantages -= logprobs.exp() @ advantages
 
     def target(args: Args) -> torch.Tensor:
-        return solve(logprobs[None], advantages[None], cost, args)[0][0]
+        return solve(logprobs[None], advantages[None], cost, replace(args, min_beta=0))[0][0]
 
     wpo = target(Args(delta=DELTA))
     kl_delta = brentq(lambda delta: float((target(Args(algo="kl", delta=delta)) - wpo) @ advantages), 1e-6, 10)
