@@ -145,7 +145,8 @@ def test_the_gpu_checks_page_shows_what_failed_beside_what_was_measured(tmp_path
             "seconds": [0.5 + 0.5 * ("dual" in script)],
             "env": 0.1,
             "rollout": 0.2,
-            "update": 0.3,
+            "solve": 0.01,
+            "update": 0.29,
             "memory": 2e9,
         }
         return gpu_check.Timing(sizes, pd.DataFrame(seconds), 3)
@@ -168,6 +169,6 @@ def test_the_gpu_checks_page_shows_what_failed_beside_what_was_measured(tmp_path
     assert (
         "| yes |\n| ppo_dualadv: gradient, from eager fp32's | 0.5000 | 0.15 | NO |" in page
         and "+lanes: log, from the script's own | 0.0300 | 0.02 | NO |" in page
-        and "| Dual-agent | 64 (64 to 64) | – | 1.00 |" in page
+        and "| Dual-agent | 64 (64 to 64) | – | 1.00 | 10.0 / 10.0 / 1.0 / 29.0 |" in page
     )
     assert r"| DAAC | FAILED: no kernel \| image" in page and "| CleanRL 1.2.0 | FAILED: division by zero" in page
