@@ -616,8 +616,7 @@ def train(args: Args) -> None:
             batch, episodes = collect_rollout(agent, step, args)
             solution = add_targets(batch, cost, args)
             losses = update(agent, batch, loss_fn, iteration, args)
-            losses |= solution | movement(agent.network, batch, cost, args)
-            run.log(agent, batch, episodes, losses)
+            run.log(agent, batch, episodes, losses | solution | movement(agent.network, batch, cost, args))
 
 
 # ========================================================================================================== support
