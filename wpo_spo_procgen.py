@@ -616,7 +616,8 @@ def train(args: Args) -> None:
             batch, episodes = collect_rollout(agent, step, args)
             solution = add_targets(batch, cost, args)
             losses = update(agent, batch, loss_fn, iteration, args)
-            run.log(agent, batch, episodes, losses | solution | movement(agent.network, batch, cost, args))
+            terms = losses | solution | movement(agent.network, batch, cost, args)
+            run.log(agent, batch, episodes, terms)
 
 
 # ========================================================================================================== support
