@@ -83,6 +83,7 @@ def test_a_finished_run_is_done_and_is_free_to_compile_on_a_gpu(stored, tmp_path
     assert is_done(ppo, args, folder, ppo.read_run(folder)) and (args.compile, args.bf16) == (None, False)
 
 
+@pytest.mark.filterwarnings("error:constrained_layout not applied")  # these methods have long names
 @pytest.mark.parametrize("version", [1, 2])
 def test_runs_are_evaluated_and_reported_apart_from_todays(stored, tmp_path, version):
     for name in RUNS:

@@ -61,7 +61,8 @@ def span(estimate: Estimate) -> np.ndarray:
 
 
 def intervals_figure(comparison: Comparison, estimates: Estimates) -> Figure:
-    figure = Figure(figsize=(11, 1.8 + 0.6 * len(comparison.methods)), layout="constrained")
+    width = 10 + 0.075 * max(map(len, comparison.methods))  # inches, with room for the names
+    figure = Figure(figsize=(width, 1.8 + 0.6 * len(comparison.methods)), layout="constrained")
     for split, axes in zip(SPLITS, figure.subplots(2, len(METRICS), sharey=True)):
         for metric, ax in zip(METRICS, axes):
             for row, method in enumerate(comparison.methods):
