@@ -47,6 +47,12 @@ def test_the_mark_needs_both_controls(zero_one, shuffled, verdict):
     assert report.verdict(pd.DataFrame(rows)) == verdict
 
 
+def test_a_run_that_ends_no_episode_late_leaves_the_others_their_interval():
+    runs = pd.DataFrame({"task": "maze", "method": "kl", "steps": 8, "whole_run": 1, "final": [1, 2, 3, None]})
+    bar = pictures.returns_figure(runs).axes[1].lines[0]
+    assert bar.get_xdata() == pytest.approx([2 - 4.303 / 3**0.5, 2 + 4.303 / 3**0.5], abs=1e-3)
+
+
 def test_each_method_runs_the_step_size_that_its_search_chose(tmp_path, monkeypatch):
     """Trains the small copies in this process, and scores each run by its settings."""
 
