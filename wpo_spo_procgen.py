@@ -128,14 +128,14 @@ class Args:
     """the trust region: wpo (Wasserstein), spo (Sinkhorn) or kl"""
     delta: Positive = 0.15
     """its size: the mean cost, or KL, from the old policy to the target"""
-    min_beta: NonNegative | None = None
-    """the least advantage for which mass moves, per mean cost (default: 0.3, less in rollouts over 1024 steps)"""
+    min_beta: NonNegative = 0.3
+    """the least advantage for which mass moves, per mean cost; with 0, noise spends whatever is left of delta"""
     cost: str | None = None
     """joystick, zero-one, or a text file of costs between actions (default: joystick on Procgen, else zero-one)"""
     sinkhorn_lambda: Positive = 100.0
     """spo's lambda; a smaller one gives a smoother target, and spo tends to wpo as it grows"""
-    residual_share: Share | None = None
-    """GAE's share in the taken action's advantage (default: 0.7, less in rollouts over 1024 steps)"""
+    residual_share: Share = 0.7
+    """how far the taken action's advantage moves from the head's prediction to GAE's estimate"""
     adv_coef: NonNegative = 0.25
     """the weight of the advantage head's loss"""
     adv_scale: Positive = 0.5
@@ -469,11 +469,6 @@ def closed_form(beta: Tensor, logprobs: Tensor, advantages: Tensor, cost: Tensor
     return plan.sum(1), (plan * cost + torch.xlogy(plan, plan) / args.sinkhorn_lambda).sum() / len(plan)
 
 
-def by_rollout(given: float | None, default: float, args: Args) -> float:
-    """A flag, or else its default shrunk like the head's noise: as 1 / √steps, in rollouts of over 1024 steps."""
-    return default * min(1, math.sqrt(1024 / (args.num_envs * args.num_steps))) if given is None else given
-
-
 def solve(logprobs: Tensor, advantages: Tensor, cost: Tensor, args: Args) -> tuple[Tensor, Tensor, Tensor]:
     """Eq. 4: the best policy within δ of the old one, its distance and β, by a bisection that never waits for a GPU.
 
@@ -482,7 +477,7 @@ def solve(logprobs: Tensor, advantages: Tensor, cost: Tensor, args: Args) -> tup
     """
     spread = (advantages.amax(-1) - advantages.amin(-1)).max().clamp_min(1e-30)
     low, high = 1e-12 * spread / max(args.delta, 1), 2 * spread / args.delta  # no gain pays for δ at `high`
-    floor = by_rollout(args.min_beta, 0.3, args) / (cost.sum() / max(cost.numel() - len(cost), 1)).clamp_min(1e-30)
+    floor = args.min_beta / (cost.sum() / max(cost.numel() - len(cost), 1)).clamp_min(1e-30)
     low, high = low.maximum(floor), high.maximum(floor)
     for _ in range(24):  # to two parts in a million
         middle = (low * high).sqrt()
@@ -502,7 +497,7 @@ def add_targets(batch: Tensors, cost: Tensor, args: Args) -> Tensors:
     batch["estimates"] = normalize(batch["advantages"]) if args.norm_adv else batch["advantages"]
     logprobs = batch["logprobs"].double().log_softmax(-1)
     advantages, taken = centred(batch["scores"], logprobs), F.one_hot(batch["actions"], args.num_actions)
-    advantages += by_rollout(args.residual_share, 0.7, args) * taken * (batch["estimates"][..., None] - advantages)
+    advantages += args.residual_share * taken * (batch["estimates"][..., None] - advantages)
     advantages -= args.ent_coef * logprobs  # the entropy bonus
     targets, distance, beta = solve(logprobs.flatten(0, 1), advantages.flatten(0, 1), cost, args)
     batch["targets"] = targets.view_as(logprobs).float()

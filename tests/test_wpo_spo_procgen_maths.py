@@ -98,22 +98,12 @@ def test_a_target_by_hand():
     assert terms["target_distance"].item() == pytest.approx(0.1)
 
 
-@pytest.mark.parametrize(("num_steps", "share", "least"), [(4, 0.7, 0.3), (16, 0.7, 0.3), (256, 0.175, 0.075)])
-def test_the_defaults_shrink_in_a_large_rollout(num_steps, share, least):
-    """Where δ binds, β is the share of the one surprise. Without a surprise, it is the least."""
-    args = pixel_wpo.Args(num_actions=2, num_envs=64, num_steps=num_steps, ent_coef=0, norm_adv=False)
-    for surprise, beta in (1.0, share), (0.0, least):
-        batch = {"logprobs": torch.zeros(1, 1, 2), "scores": torch.zeros(1, 1, 2), "actions": torch.tensor([[1]])}
-        terms = pixel_wpo.add_targets(batch | {"advantages": torch.tensor([[surprise]])}, 1 - tensor(np.eye(2)), args)
-        assert terms["beta"].item() == pytest.approx(beta, rel=1e-5)
-
-
 @pytest.mark.parametrize("unit", [0.01, 1, 100])
 def test_a_gain_below_the_least_beta_moves_nothing_in_any_unit_of_cost(unit):
     """There is room in δ for both states. The second's gain is 0.29 of a cost that is the mean."""
     advantages, cost = tensor([[0, 0.31], [0, 0.29]]), unit * tensor([[0, 1], [1, 0]])
     target, distance, beta = pixel_wpo.solve(
-        tensor([[0.5] * 2] * 2).log(), advantages, cost, pixel_wpo.Args(delta=unit, min_beta=0.3)
+        tensor([[0.5] * 2] * 2).log(), advantages, cost, pixel_wpo.Args(delta=unit)
     )
     np.testing.assert_allclose(target, [[0, 1], [0.5, 0.5]])
     assert (distance.item(), beta.item()) == pytest.approx((unit / 4, 0.3 / unit))
