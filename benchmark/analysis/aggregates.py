@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmark.analysis.comparison import SPLITS, Comparison, method_order
-from benchmark.analysis.figures import add_legend, add_title, style
+from benchmark.analysis.figures import LETTER_WIDTH, add_legend, add_title, style
 from benchmark.analysis.intervals import Estimate, aggregates, performance_profile
 from benchmark.analysis.markup import best, latex_table, markdown, markdown_table, spreadsheet, write_documents
 from benchmark.analysis.plotting import save_figure
@@ -55,21 +55,14 @@ def make_tables(comparison: Comparison, estimates: Estimates, split: str) -> tup
     return f"{markdown(caption)}\n\n{markdown_table(rows)}", latex
 
 
-def span(estimate: Estimate) -> np.ndarray:
-    """Value, low and high, with NaN for what is missing."""
-    return np.array(estimate, dtype=float)
-
-
 def intervals_figure(comparison: Comparison, estimates: Estimates) -> Figure:
-    width = 10 + 0.075 * max(map(len, comparison.methods))  # inches, with room for the names
+    width = 10 + LETTER_WIDTH * max(map(len, comparison.methods))  # inches, with room for the names
     figure = Figure(figsize=(width, 1.8 + 0.6 * len(comparison.methods)), layout="constrained")
     for split, axes in zip(SPLITS, figure.subplots(2, len(METRICS), sharey=True)):
         for metric, ax in zip(METRICS, axes):
             for row, method in enumerate(comparison.methods):
-                (value, low, high), color = (
-                    span(estimates[method, split][metric]),
-                    style(comparison, method, 1)["color"],
-                )
+                value, low, high = estimates[method, split][metric].array()
+                color = style(comparison, method, 1)["color"]
                 ax.plot([low, high], [row, row], color=color, linewidth=10, alpha=0.6, solid_capstyle="butt")
                 ax.plot(value, row, "k|", markersize=10)
             ax.set(xlabel=f"{metric}, {split} levels", ylim=(len(comparison.methods) - 0.5, -0.5))
@@ -113,7 +106,7 @@ def draw_grid(ax: Axes, comparison: Comparison, lines: dict[str, dict[str, str]]
     values = sorted({value for line in lines.values() for value in line}, key=lambda value: method_order(f"={value}"))
     for label, line in lines.items():
         places = [place for place, value in enumerate(values) if value in line]
-        middle, low, high = np.array([span(scores[line[values[place]]]) for place in places]).T
+        middle, low, high = np.array([scores[line[values[place]]].array() for place in places]).T
         color = style(comparison, next(iter(line.values())), 1)["color"]
         ax.plot(places, middle, "o-", color=color, label=label)
         ax.vlines(places, low, high, color=color)

@@ -17,6 +17,7 @@ from benchmark.analysis.curves import fill_gaps
 from benchmark.analysis.plotting import COLORS, MARKERS, PUBLISHED_BAND, draw_band, plot_band, save_figure
 
 PANELS_PER_ROW = 4
+LETTER_WIDTH = 0.075  # inches
 
 
 def style(comparison: Comparison, method: str, agent: int) -> dict[str, Any]:
@@ -66,7 +67,7 @@ def finish(figure: Figure, comparison: Comparison, title: str, path: Path) -> No
 
 
 def add_legend(figure: Figure, keys: dict[str, Any]) -> None:
-    widths = np.cumsum([0.7 + 0.075 * len(label) for label in sorted(keys, key=len, reverse=True)])  # inches
+    widths = np.cumsum([0.7 + LETTER_WIDTH * len(label) for label in sorted(keys, key=len, reverse=True)])  # inches
     columns = max(1, int((widths <= figure.get_figwidth()).sum()))
     figure.legend(list(keys.values()), list(keys), loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
 

@@ -22,6 +22,10 @@ class Estimate(NamedTuple):
         interval = "" if self.low is None else f" [{self.low:.{digits}f}, {self.high:.{digits}f}]"
         return f"{self.value:.{digits}f}{interval}"
 
+    def array(self) -> np.ndarray:
+        """Value, low and high, with NaN for what is missing."""
+        return np.array(self, dtype=float)
+
 
 def estimate(statistic: Callable, samples: Sequence[np.ndarray]) -> Estimate:
     """Each sample is resampled on its own, so one sample per game makes the bootstrap stratified."""

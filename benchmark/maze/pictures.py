@@ -24,7 +24,7 @@ def colors(labels: list[str]) -> dict[str, str]:
 
 def draw_interval(ax: Axes, row: float, values: pd.Series, color: str) -> None:
     """A dot for each seed, over the interval of their mean."""
-    value, low, high = np.array(student(values.dropna().to_numpy()), dtype=float)
+    value, low, high = student(values.dropna().to_numpy()).array()
     ax.plot([low, high], [row, row], color=color, linewidth=9, alpha=0.35, solid_capstyle="butt")
     ax.plot(values, [row] * len(values), ".", color=color, markersize=4)
     ax.plot(value, row, "k|", markersize=9)
