@@ -126,7 +126,7 @@ class Args:
 
     algo: Literal["wpo", "spo", "kl"] = "wpo"
     """the trust region: wpo (Wasserstein), spo (Sinkhorn) or kl"""
-    delta: Positive = 0.15
+    delta: Positive = 0.4
     """its size: the mean cost, or KL, from the old policy to the target"""
     min_beta: NonNegative = 0.3
     """the least advantage for which mass moves, per mean cost; with 0, noise spends whatever is left of delta"""
@@ -164,7 +164,7 @@ class Args:
     norm_adv: bool = True
     """normalise advantages once, over the whole rollout"""
     clip_coef: Positive = 0.2
-    """how far the value may move before it is clipped"""
+    """how far a state's log-odds may move towards its target, and its value to its return, before they are clipped"""
     clip_vloss: bool = True
     """clip the value loss"""
     ent_coef: NonNegative = 0.01
@@ -450,9 +450,9 @@ def read_cost_matrix(path: str, size: int) -> Tensor:
 # ---------------------------------------------------------------------------------------------------- trust region
 
 
-def kl_divergence(probs: Tensor, other_logprobs: Tensor) -> Tensor:
+def kl_divergence(probs: Tensor, other_logprobs: Tensor, weights: Tensor | float = 1.0) -> Tensor:
     """KL(probs ‖ other), as a mean over the rows of (states, actions) tensors."""
-    return (torch.xlogy(probs, probs) - probs * other_logprobs).sum(-1).mean()
+    return (weights * (torch.xlogy(probs, probs) - probs * other_logprobs).sum(-1)).mean()
 
 
 def closed_form(beta: Tensor, logprobs: Tensor, advantages: Tensor, cost: Tensor, args: Args) -> tuple[Tensor, Tensor]:
@@ -501,6 +501,10 @@ def add_targets(batch: Tensors, cost: Tensor, args: Args) -> Tensors:
     advantages -= args.ent_coef * logprobs  # the entropy bonus
     targets, distance, beta = solve(logprobs.flatten(0, 1), advantages.flatten(0, 1), cost, args)
     batch["targets"] = targets.view_as(logprobs).float()
+    # A target says where mass goes, but not how much that matters. So a state that gains more weighs more in the fit.
+    gains = ((batch["targets"] - logprobs.exp()) * advantages).sum(-1)
+    weights = gains.maximum(gains.abs().mean()) + 1e-12
+    batch["weights"] = (weights / weights.mean()).float()
     return {"beta": beta, "target_distance": distance}
 
 
@@ -535,6 +539,19 @@ def clip(x: Tensor, low: float, high: float) -> Tensor:
     return x.clamp(x.new_ones(()) * low, x.new_ones(()) * high)
 
 
+def policy_loss(logprobs: Tensor, minibatch: Tensors, args: Args) -> Tensor:
+    """The weighted KL of (batch, actions) log-probabilities from the targets, with a clip like PPO's.
+
+    One noisy return can send all of a state's mass to one action, and a network that fits that in full forgets. So a
+    state drops out once the actions that should gain have risen by --clip-coef, in log-odds, over those that lose.
+    """
+    targets, old = minibatch["targets"], minibatch["logprobs"]
+    shift = targets - old.exp()
+    mass = (shift.abs().sum(-1) / 2).clamp_min(0.01)  # a state with nothing to move stays, to hold the old policy
+    risen = (shift * (logprobs - old)).sum(-1) / mass
+    return kl_divergence(targets, logprobs, minibatch["weights"] * (risen < args.clip_coef))
+
+
 def value_loss(values: Tensor, minibatch: Tensors, args: Args) -> Tensor:
     """Half the squared error of (batch,) values, or of the values clipped around the rollout's if that is larger."""
     error = (values - minibatch["returns"]) ** 2
@@ -552,7 +569,7 @@ def agent_loss(network: Network, minibatch: Tensors, args: Args) -> tuple[Tensor
     terms = {
         "value_loss": value_loss(values, minibatch, args),
         "advantage_loss": F.mse_loss(predicted, minibatch["estimates"]),
-        "policy_loss": kl_divergence(minibatch["targets"], logprobs),
+        "policy_loss": policy_loss(logprobs, minibatch, args),
         "entropy": -(logprobs.exp() * logprobs).sum(-1).mean(),
         "approx_kl": kl_divergence(old.exp(), logprobs),
     }

@@ -109,17 +109,51 @@ def test_a_gain_below_the_least_beta_moves_nothing_in_any_unit_of_cost(unit):
     assert (distance.item(), beta.item()) == pytest.approx((unit / 4, 0.3 / unit))
 
 
+@pytest.mark.parametrize(
+    ("target", "rise", "fitted"),
+    [
+        ([0.8, 0, 0.2], [0.19, 0, 0], True),
+        ([0.8, 0, 0.2], [0.21, 0, 0], False),
+        ([0.8, 0, 0.2], [0.1, -0.11, 0], False),  # the fall of what loses counts too
+        ([0.8, 0, 0.2], [-3, 0, 0], True),  # the wrong way
+        ([0.8, 0, 0.2], [0, 0, -3], True),  # a bystander's change does not count
+        ([0.55, 0.25, 0.2], [0.21, 0, 0], False),  # less mass, the same clip
+        ([1, 0, 0], [0, 0, -0.49], True),  # two fifths of the mass come from the third action
+        ([1, 0, 0], [0, 0, -0.51], False),
+        ([0.5, 0.3, 0.2], [3, 0, 0], True),  # nothing to move
+        ([0.5 + 1e-6, 0.3 - 1e-6, 0.2], [3, 0, 0], True),  # SPO's leak
+    ],
+)
+def test_a_state_leaves_the_fit_once_it_has_moved_far_enough(target, rise, fitted):
+    old = np.log([[0.5, 0.3, 0.2]])
+    logits = tensor(old + rise).requires_grad_()
+    minibatch = {"logprobs": tensor(old), "targets": tensor([target]), "weights": tensor([3.0])}
+    pixel_wpo.policy_loss(logits.log_softmax(-1), minibatch, pixel_wpo.Args(clip_coef=0.2)).backward()
+    np.testing.assert_allclose(logits.grad, 3 * fitted * (softmax(old + rise, 1) - target), atol=1e-12)
+
+
+@pytest.mark.parametrize(("estimates", "weights"), [([6, 2, 0, 0], [2, 2 / 3, 2 / 3, 2 / 3]), ([0] * 4, [1] * 4)])
+def test_a_state_weighs_as_much_as_it_gains_and_no_less_than_the_mean(estimates, weights):
+    """Half of the mass moves, so the first case gains 3, 1, 0 and 0, whose mean is 1."""
+    args = pixel_wpo.Args(num_actions=2, delta=1, residual_share=1, ent_coef=0, norm_adv=False)
+    batch = {"logprobs": torch.full((1, 4, 2), 0.5).log(), "scores": torch.zeros(1, 4, 2)}
+    batch |= {"actions": torch.tensor([[0, 1, 0, 1]]), "advantages": tensor([estimates])}
+    pixel_wpo.add_targets(batch, tensor([[0, 1], [1, 0]]), args)
+    assert batch["weights"].flatten().tolist() == pytest.approx(weights)
+
+
 def test_the_loss_and_the_movement_by_hand():
-    args = make_args(pixel_wpo, "--num-minibatches 1 --no-clip-vloss --adv-coef 0.7 --adv-scale 30")
+    args = make_args(pixel_wpo, "--num-minibatches 1 --no-clip-vloss --adv-coef 0.7 --adv-scale 30 --clip-coef 99")
     network, batch, rng = make_network(pixel_wpo, args, 0), make_minibatch(16), np.random.default_rng(0)
     old, targets = rng.dirichlet([1] * 15, (2, 16))
     batch |= {"logprobs": tensor(np.log(old)), "targets": tensor(targets), "estimates": batch["advantages"].double()}
+    batch["weights"] = tensor(weights := rng.uniform(0, 2, 16))
     with torch.no_grad():
         features = network.encoder(batch["frames"])
         new, scores = softmax(network.actor(features).double(), 1), 30 * network.advantage(features).numpy()
         values = network.critic(features)[:, 0]
     taken = np.array([row[action] - row @ probs for row, probs, action in zip(scores, old, batch["actions"])])
-    expected = rel_entr(targets, new).sum(1).mean() + 0.7 * np.mean((taken - batch["estimates"].numpy()) ** 2)
+    expected = weights @ rel_entr(targets, new).sum(1) / 16 + 0.7 * np.mean((taken - batch["estimates"].numpy()) ** 2)
     expected += 0.25 * (values - batch["returns"]).square().mean().item()
     assert pixel_wpo.agent_loss(network, batch, args)[0].item() == pytest.approx(expected, rel=1e-5)
 

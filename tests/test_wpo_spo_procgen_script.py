@@ -80,12 +80,12 @@ def test_mistakes_leave_no_folder(flags, message, tmp_path, monkeypatch):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_network_is_fitted_to_the_target(tmp_path, monkeypatch):
+def test_without_the_clip_the_network_is_fitted_to_the_target(tmp_path, monkeypatch):
     def solve(logprobs, *_):
         return torch.tensor([0.1, 0.6, 0.2, 0.1]).expand_as(logprobs), torch.zeros(()), torch.zeros(())
 
     monkeypatch.setattr(pixel_wpo, "solve", solve)
-    train(pixel_wpo, tmp_path, f"{ON_MAZE} --update-epochs 20 --vf-coef 0 --adv-coef 0")
+    train(pixel_wpo, tmp_path, f"{ON_MAZE} --update-epochs 20 --vf-coef 0 --adv-coef 0 --clip-coef 99")
     frames = torch.from_numpy(make_agent(pixel_wpo, ON_MAZE).envs.games.observe()[1]["rgb"])
     probs = pixel_wpo.load_policy(tmp_path).network(frames)[0].softmax(-1).mean(0)
     assert probs.tolist() == pytest.approx([0.1, 0.6, 0.2, 0.1], abs=0.05)
