@@ -135,7 +135,7 @@ class Args:
     sinkhorn_lambda: Positive = 100.0
     """spo's lambda; a smaller one gives a smoother target, and spo tends to wpo as it grows"""
     residual_share: Share = 0.7
-    """how far the taken action's advantage moves from the head's prediction to GAE's estimate"""
+    """how far the taken action's advantage rises from the head's prediction to GAE's estimate, if that is higher"""
     adv_coef: NonNegative = 0.25
     """the weight of the advantage head's loss"""
     adv_scale: Positive = 0.5
@@ -497,7 +497,8 @@ def add_targets(batch: Tensors, cost: Tensor, args: Args) -> Tensors:
     batch["estimates"] = normalize(batch["advantages"]) if args.norm_adv else batch["advantages"]
     logprobs = batch["logprobs"].double().log_softmax(-1)
     advantages, taken = centred(batch["scores"], logprobs), F.one_hot(batch["actions"], args.num_actions)
-    advantages += args.residual_share * taken * (batch["estimates"][..., None] - advantages)
+    # Only good surprises count here. After a bad one mass would go to the cheapest neighbour, so noise would drift.
+    advantages += args.residual_share * taken * (batch["estimates"][..., None] - advantages).clamp_min(0)
     advantages -= args.ent_coef * logprobs  # the entropy bonus
     targets, distance, beta = solve(logprobs.flatten(0, 1), advantages.flatten(0, 1), cost, args)
     batch["targets"] = targets.view_as(logprobs).float()

@@ -98,6 +98,18 @@ def test_a_target_by_hand():
     assert terms["target_distance"].item() == pytest.approx(0.1)
 
 
+@pytest.mark.parametrize("algo", ["wpo", "spo"])
+def test_advantages_that_are_pure_noise_move_no_mass_on_average(algo):
+    """Three actions in a row, taken as often as the policy says. Bad surprises would heap mass on the middle one."""
+    args, actions = pixel_wpo.Args(algo=algo, num_actions=3, ent_coef=0), torch.tensor([0, 0, 0, 1, 2, 2]).expand(4, 6)
+    old = tensor([3, 1, 2]).expand(4, 6, 3) / 6
+    batch = {"logprobs": old.log(), "scores": torch.zeros(4, 6, 3), "actions": actions}
+    batch["advantages"] = tensor([[-3], [-1], [1], [3]]).expand(4, 6)
+    terms = pixel_wpo.add_targets(batch, tensor([[0, 1, 2], [1, 0, 1], [2, 1, 0]]), args)
+    assert terms["target_distance"] > 0.1
+    np.testing.assert_allclose((batch["targets"] - old).mean((0, 1)), 0, atol=1e-5)
+
+
 @pytest.mark.parametrize("unit", [0.01, 1, 100])
 def test_a_gain_below_the_least_beta_moves_nothing_in_any_unit_of_cost(unit):
     """There is room in δ for both states. The second's gain is 0.29 of a cost that is the mean."""
