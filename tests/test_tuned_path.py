@@ -25,6 +25,7 @@ def loss_and_gradient(script, flags, wrap=None):
     if script.ALGORITHM == "wpo_spo_procgen":
         old, targets = torch.randn(2, 32, 15, generator=torch.Generator().manual_seed(0)).to(device).softmax(-1)
         batch |= {"logprobs": old.log(), "targets": targets, "estimates": batch["advantages"]}
+        batch["weights"] = 15 * targets[:, 0]
     wrap = wrap or (lambda function: script.compiled(function, args))
     loss = wrap(daac.actor_loss if script is daac else script.agent_loss)(*networks, batch, args)[0]
     if script is daac:
