@@ -3,12 +3,15 @@ SCRIPT ?= ppo_dualadv_procgen.py
 ARGS ?= --env-id fruitbot --alpha 1.0
 unexport PYTHON
 
-.PHONY: train test lint setup dev support gpu-check
+.PHONY: train test test-quick lint setup dev support gpu-check
 train: setup
 	.venv/bin/python "$(SCRIPT)" $(ARGS)
 
 test: dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal
+
+test-quick: dev
+	.venv/bin/python -m pytest -n 2 --dist worksteal -m "not slow"
 
 lint: dev
 	.venv/bin/ruff check .

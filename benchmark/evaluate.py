@@ -11,10 +11,10 @@ from pathlib import Path
 import gymnasium as gym
 import tyro
 
-from benchmark.flags import parse
-from benchmark.robustness.evaluation import evaluate_agents
-from benchmark.robustness.saved import load_policies
-from benchmark.studies.evaluation import evaluate_policy
+from benchmark.common.flags import parse
+from benchmark.evaluation.evaluation import evaluate_agents
+from benchmark.evaluation.saved import load_policies
+from benchmark.evaluation.wpo_spo import evaluate_policy
 from ppo_procgen import read_run, require
 
 

@@ -23,13 +23,13 @@ import tyro
 import ppo_procgen
 from benchmark.analysis.markup import markdown, markdown_table
 from benchmark.candidates import patches
+from benchmark.common.scripts import ROOT, import_script
 from benchmark.speed import DAAC, DEFAULT_TASK, DUAL, HEADER, PPO, WPO, speed_row
 from benchmark.sweeps.jobs import usable_cores
-from benchmark.sweeps.scripts import ROOT, import_script
-from benchmark.timers.children import in_children
-from benchmark.timers.diagnosis import compile_problem, gpu_problem
-from benchmark.timers.gradients import TOLERANCE, relative_error
-from benchmark.timers.timing import Sizes, Timing, install_peer, time_ours, time_peer
+from benchmark.timing.children import in_children
+from benchmark.timing.diagnosis import compile_problem, gpu_problem
+from benchmark.timing.gradients import TOLERANCE, relative_error
+from benchmark.timing.timing import Sizes, Timing, install_peer, time_ours, time_peer
 
 CANDIDATES = [f"{DUAL}+lanes", *(f"{PPO}+{name}" for name in patches.CANDIDATES)]
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark.flags import Folder, parse, split_overrides
-from benchmark.joystick.design import METHODS, SEARCH_SEED, STEP_SIZES, TASKS, make_method
-from benchmark.joystick.report import measure, write_report
+from benchmark.common.flags import Folder, parse, split_overrides
+from benchmark.studies.joystick.design import METHODS, SEARCH_SEED, STEP_SIZES, TASKS, make_method
+from benchmark.studies.joystick.report import measure, write_report
 from benchmark.sweeps.plan import plan, run_folder
 from benchmark.sweeps.runner import run_jobs
 

@@ -13,7 +13,7 @@ import numpy as np
 from benchmark.analysis.curves import final_return
 from benchmark.analysis.markup import markdown_table
 from benchmark.analysis.runs import Run, read_run
-from benchmark.flags import Folder, parse, split_overrides
+from benchmark.common.flags import Folder, parse, split_overrides
 from benchmark.sweeps.methods import parse_method
 from benchmark.sweeps.plan import list_cases, plan, run_folder
 from benchmark.sweeps.presets import PRESETS

@@ -16,8 +16,8 @@ from benchmark.analysis.figures import write_figures
 from benchmark.analysis.page import make_page
 from benchmark.analysis.runs import Run, find_runs
 from benchmark.analysis.tables import write_tables
-from benchmark.flags import Folder, parse
-from benchmark.studies.folder_report import write_folder_report
+from benchmark.analysis.wpo_spo import write_folder_report
+from benchmark.common.flags import Folder, parse
 
 
 @dataclass

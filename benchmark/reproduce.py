@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmark import report, verify
 from benchmark.analysis.evidence import write_evidence
-from benchmark.flags import Folder, parse, split_overrides
-from benchmark.maze.report import write_report
+from benchmark.common.flags import Folder, parse, split_overrides
+from benchmark.studies.maze.report import write_report
 from benchmark.sweeps.methods import apply_grid, parse_method
 from benchmark.sweeps.plan import list_cases, plan, run_folder
 from benchmark.sweeps.presets import PRESETS

@@ -11,8 +11,8 @@ import torch
 import tyro
 
 from benchmark.analysis.markup import markdown_table
-from benchmark.timers.overlap import overlap_table
-from benchmark.timers.timing import Sizes, Timing, install_peer, time_ours, time_peer
+from benchmark.timing.overlap import overlap_table
+from benchmark.timing.timing import Sizes, Timing, install_peer, time_ours, time_peer
 
 PPO, DUAL, DAAC, WPO = (f"{name}_procgen.py" for name in ("ppo", "ppo_dualadv", "daac", "wpo_spo"))
 MINIBATCH = 2048

@@ -20,7 +20,7 @@ from benchmark.analysis.curves import read_metrics
 from benchmark.analysis.figures import add_legend
 from benchmark.analysis.plotting import COLORS, PUBLISHED_BAND, save_figure
 from benchmark.analysis.runs import Run, find_runs, read_run
-from benchmark.flags import Folder
+from benchmark.common.flags import Folder
 from benchmark.sweeps.jobs import Job
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import tyro
 
-from benchmark.flags import Folder
+from benchmark.common.flags import Folder
+from benchmark.common.scripts import ROOT
 from benchmark.studies.envs import GRID_WORLD_COSTS
-from benchmark.studies.plan import COSTS_FILE, PRESETS, Variant
-from benchmark.studies.report import choose_delta, write_report
+from benchmark.studies.wpo_spo.plan import COSTS_FILE, PRESETS, Variant
+from benchmark.studies.wpo_spo.report import choose_delta, write_report
 from benchmark.sweeps.folders import checkpoint, is_stale, set_aside
 from benchmark.sweeps.jobs import Job, usable_cores
 from benchmark.sweeps.runner import run_jobs
-from benchmark.sweeps.scripts import ROOT
 
 STEPS_PER_JOB = 1_000_000
 EXTRAS = {"baselines": ("sb3_contrib", "sb3-contrib"), "hopper": ("mujoco", "gymnasium[mujoco]")}  # module, package
@@ -69,7 +69,7 @@ def pack(runs: list[tuple[list[str], int]], out: Path) -> list[Job]:
     for command, steps in runs:
         if steps > room:
             name, room = f"job{len(jobs) + 1}", STEPS_PER_JOB
-            jobs.append(Job(name, [sys.executable, "-m", "benchmark.studies.worker"], out / "logs" / name))
+            jobs.append(Job(name, [sys.executable, "-m", "benchmark.studies.wpo_spo.worker"], out / "logs" / name))
         jobs[-1].command.append(shlex.join(command))
         room -= steps
     return jobs

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmark.common.scripts import inspectable
 from benchmark.sweeps.methods import parse_method
-from benchmark.sweeps.scripts import inspectable
 
 
 def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.ndarray, **settings: Any) -> Path:
@@ -35,3 +35,9 @@ def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.
     (folder / "config.json").write_text(json.dumps(config))
     table.to_csv(folder / "metrics.csv", index=False)
     return folder
+
+
+def add_run(folder, method="ppo", game="bigfish", seed=1, level=(4.0,), iterations=10, **settings):
+    """With made-up returns: `level` for each agent on training levels, and half of it on test levels."""
+    name = f"{method}{game}{seed}{len(list(folder.iterdir()))}"
+    return write_fake_run(folder / name, method, game, seed, np.tile(level, (iterations, 1)), **settings)

@@ -9,40 +9,45 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import torch
-from fake_runs import write_fake_run
 
 import daac_procgen as daac
 import ppo_dualadv_procgen as dual
 import ppo_procgen as ppo
 import wpo_spo
 import wpo_spo_procgen as pixel_wpo
-from benchmark.sweeps.scripts import import_script
+from benchmark.common.scripts import import_script
 from tools.copy_support import halves
 
 SCRIPTS = (ppo, dual, daac, pixel_wpo)
 ALL_SCRIPTS = (*SCRIPTS, wpo_spo)
 ROOT = Path(__file__).parent.parent
+CPU = torch.device("cpu")
 TINY = "--no-cuda --num-envs 2 --num-test-envs 1 --num-steps 8 --num-minibatches 2 --total-timesteps 32"
 TINY_WPO = "--no-cuda --num-envs 2 --num-steps 8 --critic-epochs 1 --minibatch-size 8 --replay-states 8"
 TINY_WPO += " --total-timesteps 32"
 
 
 def command_line(script, folder, flags=""):
-    own = {"wpo_spo": TINY_WPO, "daac": f"{TINY} --value-epochs 1"}.get(script.ALGORITHM, f"{TINY} --update-epochs 1")
-    return [*f"{own} {flags}".split(), "--run-dir", str(folder)]
+    """Two iterations of 16 steps, unless the flags say otherwise."""
+    if script.ALGORITHM == "wpo_spo":
+        tiny = TINY_WPO
+    elif hasattr(script.Args, "value_epochs"):
+        tiny = f"{TINY} --value-epochs 1"
+    else:
+        tiny = f"{TINY} --update-epochs 1"
+    return [*tiny.split(), *flags.split(), "--run-dir", str(folder)]
 
 
 def make_args(script, flags=""):
     """Settled for eager fp32 on the CPU, unless the flags say otherwise."""
-    args = script.parse_args(command_line(script, "unused", f"--no-bf16 {flags}"))
-    script.prepare(args)
+    given = script.parse_args(command_line(script, "unused", f"--no-bf16 {flags}"))
+    args, _ = script.prepare(given)
     return args
 
 
 def make_agent(script, flags="", number=1):
-    return script.Agent(make_args(script, flags), number, torch.device("cpu"))
+    return script.Agent(make_args(script, flags), number, CPU)
 
 
 def train(script, folder, flags=""):
@@ -54,7 +59,10 @@ def read_rows(folder):
     """metrics.csv without its wall-clock columns."""
     with open(folder / "metrics.csv") as file:
         rows = list(csv.DictReader(file))
-    return [{k: v for k, v in row.items() if not any(w in k for w in ("sps", "time", "seconds"))} for row in rows]
+    for row in rows:
+        for name in ("sps", "elapsed_seconds", "cpu_seconds"):
+            row.pop(name, None)
+    return rows
 
 
 def launch(script, folder, flags="", path=None, **options):
@@ -67,9 +75,11 @@ def forked(script, argv, prepare=lambda: None):
     """The exit status and output of script.main() in a fork, where prepare() may first set limits or plant faults."""
 
     def child():
-        for stream in (1, 2):
-            os.dup2(log.fileno(), stream)
-        sys.stdout, sys.stderr, sys.argv = open(1, "w", closefd=False), open(2, "w", closefd=False), ["script", *argv]
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+        sys.stdout = open(1, "w", closefd=False)
+        sys.stderr = open(2, "w", closefd=False)
+        sys.argv = ["script", *argv]
         prepare()
         script.main()
 
@@ -93,53 +103,54 @@ def at_iteration(script, iteration, action):
     return lambda: setattr(script, "seed_everything", seed_everything)
 
 
-def edited(script, folder, *edits):
+def edited(script, folder, *edits, name="mine.py"):
     """A copy of the script with each (old, new) replaced, imported. Each old text must stand once in the algorithm."""
     algorithm, support = halves(Path(script.__file__).read_text(encoding="utf-8"))
     for old, new in edits:
         assert algorithm.count(old) == 1, old
         algorithm = algorithm.replace(old, new)
-    path = Path(tempfile.mkdtemp(dir=folder), "mine.py")
+    path = Path(tempfile.mkdtemp(dir=folder), name)
     path.write_text(algorithm + support, encoding="utf-8")
     return import_script(path)
-
-
-def make_network(script, args, seed):
-    """With a policy far from uniform, so that divergences and their gradients are not lost in rounding."""
-    torch.manual_seed(seed)
-    network = script.Network(args)
-    torch.nn.init.normal_(network.actor.weight, std=0.05)
-    return network
-
-
-def make_minibatch(*shape):
-    generator = torch.Generator().manual_seed(0)
-    env = ppo.ProcgenGym3Env(math.prod(shape), "coinrun", rand_seed=0)
-    noise = {name: torch.randn(shape, generator=generator) for name in ("logprobs", "values", "returns", "advantages")}
-    return noise | {
-        "logprobs": noise["logprobs"] / 2 - 2.7,
-        "values": noise["values"] / 2,
-        "frames": torch.tensor(env.observe()[1]["rgb"]).view(*shape, 64, 64, 3),
-        "actions": torch.randint(15, shape, generator=generator),
-    }
-
-
-def flat(module, gradients=False):
-    parts = [p.grad if gradients else p for p in module.parameters()]
-    parts = [torch.zeros_like(p) if part is None else part for p, part in zip(module.parameters(), parts)]
-    return torch.cat([part.detach().flatten() for part in parts]).cpu()
-
-
-def add_run(folder, method="ppo", game="bigfish", seed=1, level=(4.0,), iterations=10, **settings):
-    """With made-up returns: `level` for each agent on training levels, and half of it on test levels."""
-    name = f"{method}{game}{seed}{len(list(folder.iterdir()))}"
-    return write_fake_run(folder / name, method, game, seed, np.tile(level, (iterations, 1)), **settings)
 
 
 def after(anchor, *lines):
     """An edit that adds lines, indented like the line that they follow."""
     indent = anchor[: -len(anchor.lstrip())]
     return anchor, anchor + "".join(f"{indent}{line}\n" for line in lines)
+
+
+def make_network(script, args, seed):
+    """With a policy far from uniform, so that divergences and their gradients are not lost in rounding."""
+    torch.manual_seed(seed)
+    network = script.Network(args, script.Spaces())
+    torch.nn.init.normal_(network.actor.weight, std=0.05)
+    return network
+
+
+def make_minibatch(*shape):
+    """Real frames, with made-up numbers."""
+    generator = torch.Generator().manual_seed(0)
+    env = ppo.ProcgenGym3Env(math.prod(shape), "coinrun", rand_seed=0)
+    return {
+        "logprobs": torch.randn(shape, generator=generator) / 2 - 2.7,
+        "values": torch.randn(shape, generator=generator) / 2,
+        "returns": torch.randn(shape, generator=generator),
+        "advantages": torch.randn(shape, generator=generator),
+        "frames": torch.tensor(env.observe()[1]["rgb"]).view(*shape, 64, 64, 3),
+        "actions": torch.randint(15, shape, generator=generator),
+    }
+
+
+def flat(module, gradients=False):
+    """All its weights, or all their gradients, as one vector. A missing gradient counts as 0."""
+    parts = []
+    for weight in module.parameters():
+        part = weight.grad if gradients else weight
+        if part is None:
+            part = torch.zeros_like(weight)
+        parts.append(part.detach().flatten())
+    return torch.cat(parts).cpu()
 
 
 def executable(path, script):

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from benchmark.candidates.rollout import collect_rollouts, make_lanes
-from benchmark.sweeps.scripts import ROOT, import_script
+from benchmark.common.scripts import ROOT, import_script
 
 SMALL = "--env-id fruitbot --num-envs 6 --num-test-envs 2 --num-steps 16 --num-minibatches 2 --update-epochs 1"
 TOLERANCE = 0.02  # another kernel rounds differently, and Adam's first steps enlarge that

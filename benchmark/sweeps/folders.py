@@ -12,7 +12,7 @@ import filelock
 import ppo_procgen
 import wpo_spo
 from benchmark.analysis.runs import read_run
-from benchmark.sweeps.scripts import ROOT
+from benchmark.common.scripts import ROOT
 
 
 def checkpoint(run_dir: Path) -> dict[str, Any] | None:

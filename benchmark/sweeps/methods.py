@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmark.sweeps.scripts import ROOT, inspectable
+from benchmark.common.scripts import ROOT, inspectable
 
 DUAL = "ppo_dualadv_procgen.py"
 PRINTED = f"{DUAL} --attack-divergence kl"
@@ -18,7 +18,7 @@ METHODS = {
     **{algo: f"wpo_spo_procgen.py --algo {algo}" for algo in ("wpo", "spo", "kl")},
     "wpo-zero-one": "wpo_spo_procgen.py --cost zero-one",
     "dropout": "ppo_procgen.py --dropout 0.075",  # VSOP-3D's rate; MDPO's authors do not give theirs
-    "blind": "benchmark/blind_ppo.py",
+    "blind": "benchmark/sweeps/blind_ppo.py",
     "distill": f"{DUAL} --alpha 0 --distill-coef 1",
     "alpha-0.1": f"{DUAL} --alpha 0.1",
     "alpha-10": f"{DUAL} --alpha 10",

@@ -11,11 +11,11 @@ from urllib.parse import quote
 import ppo_procgen
 from benchmark.analysis.curves import last_step
 from benchmark.analysis.published import DAAC_EASY, RANGES
+from benchmark.common.scripts import inspectable
 from benchmark.sweeps.folders import checkpoint, is_done, is_stale, set_aside
 from benchmark.sweeps.jobs import Job
 from benchmark.sweeps.methods import Method
 from benchmark.sweeps.presets import Preset
-from benchmark.sweeps.scripts import inspectable
 
 Case = tuple[Method, str, int]  # with a game and a seed
 

@@ -1,0 +1,1 @@
+"""What several commands need: reading flags, and importing a script."""

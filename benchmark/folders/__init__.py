@@ -1,0 +1,1 @@
+"""Run folders of every format, and which code wrote them."""

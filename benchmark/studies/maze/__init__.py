@@ -1,0 +1,1 @@
+"""The maze study."""

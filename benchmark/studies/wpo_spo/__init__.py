@@ -1,0 +1,1 @@
+"""The studies of wpo_spo.py."""

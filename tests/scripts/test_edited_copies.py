@@ -1,0 +1,245 @@
+"""Ordinary edits to a copy of a script work, or say why not."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    ROOT,
+    after,
+    command_line,
+    daac,
+    edited,
+    forked,
+    make_args,
+    make_minibatch,
+    make_network,
+    ppo,
+    read_rows,
+    train,
+    wpo_spo,
+)
+from scipy import stats
+
+from benchmark import report
+from benchmark.analysis.comparison import compare
+from benchmark.analysis.curves import read_metrics
+from benchmark.analysis.runs import find_runs
+from benchmark.common.scripts import import_script
+
+ARGS = '    """the name of this experiment"""\n'
+
+
+def on_agent(script, *lines):
+    anchor = (
+        "self.value_scale = nn.Buffer(torch.ones(()))"
+        if script is wpo_spo
+        else "self.network = Network(args).to(device)"
+    )
+    return after(f"        {anchor}\n", *lines)
+
+
+def before_log(script, *lines):
+    """In the lines, `metrics` is what is about to be logged."""
+    source = open(script.__file__, encoding="utf-8").read()
+    anchor = re.search(r" +run\.log\(.*?(\w+)\)\n", source)
+    metrics = "results[-1]" if anchor[1] == "results" else anchor[1]
+    added = [re.match(" *", anchor[0])[0] + line.replace("metrics", metrics) + "\n" for line in lines]
+    return anchor[0], "".join(added) + anchor[0]
+
+
+def assert_resumes_exactly(copy, folder, flags=""):
+    whole = train(copy, folder / "whole", f"{flags} --total-timesteps 64")
+    train(copy, folder / "parts", flags)
+    copy.train(copy.parse_args(["--resume", str(folder / "parts"), "--total-timesteps", "64"]))
+    assert read_rows(folder / "parts") == whole
+    return whole
+
+
+def test_the_drac_patch_and_the_edits_on_the_docs_page(tmp_path):
+    shutil.copy(ppo.__file__, tmp_path / "my_ppo.py")
+    subprocess.run(["git", "apply", ROOT / "docs/drac.patch"], cwd=tmp_path, check=True)
+    page = (ROOT / "docs/changing_a_script.md").read_text(encoding="utf-8")
+    blocks = [block.splitlines(keepends=True) for block in re.findall(r"```diff\n(.*?)```", page, re.DOTALL)]
+    edits = [("".join(x[1:] for x in block if x[0] == " "), "".join(x[1:] for x in block)) for block in blocks]
+    copy = edited(import_script(tmp_path / "my_ppo.py"), tmp_path, *edits)
+    rows = assert_resumes_exactly(copy, tmp_path)
+    assert all(float(row["drac_loss"]) > 0 and float(row["probe_error"]) > 0 for row in rows)
+
+    torch.manual_seed(0)
+    frames = make_minibatch(1)["frames"]
+    crops = np.lib.stride_tricks.sliding_window_view(np.pad(frames[0, ..., 0], 12, "edge"), (64, 64))
+    assert all(
+        (crops == crop[..., 0].numpy()).all((2, 3)).any() for crop in copy.random_crop(frames.expand(9, -1, -1, -1))
+    )
+    ramp = torch.arange(64).view(1, 64, 1, 1).expand(400, 64, 64, 3)
+    assert set(copy.random_crop(ramp)[:, 32, 0, 0].tolist()) == set(range(20, 45))
+
+    copy.random_crop, args, batch = lambda frames: frames.flip(1), make_args(copy), make_minibatch(6)
+    network = make_network(copy, args, 0)
+    (p, v), (q, w) = ([x.detach().numpy() for x in network(x)] for x in (batch["frames"], batch["frames"].flip(1)))
+    expected = 0.1 * (stats.entropy(np.exp(p), np.exp(q), axis=1).mean() + np.mean((v - w) ** 2) / 2)
+    added = copy.agent_loss(network, batch, args)[0] - ppo.agent_loss(network, batch, args)[0]
+    assert added.item() == pytest.approx(expected, rel=1e-2)
+
+
+def test_a_module_with_its_own_optimizer_and_other_state_resumes(any_script, tmp_path, capsys):
+    own = "self.extra, self.count, self.seen = nn.Linear(2, 1), 0, np.zeros(2)"
+    step = "error = (agent.extra(torch.ones(2)) - 3).square().sum(); agent.sgd.zero_grad(); error.backward()"
+    log = 'agent.sgd.step(); agent.count += 1; agent.seen += 1; metrics["error"] = error + agent.count + agent.seen[0]'
+    optimizer = "self.sgd = torch.optim.SGD(self.extra.parameters(), lr=0.01, momentum=0.9)"
+    clear = "agent.sgd.zero_grad()"
+    copy = edited(any_script, tmp_path, on_agent(any_script, own, optimizer), before_log(any_script, step, log, clear))
+    assert len({row["error"] for row in assert_resumes_exactly(copy, tmp_path)}) >= 4
+    assert "warning" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_what_cannot_be_saved_is_refused_unless_its_name_says_to_leave_it_out(script, tmp_path):
+    copy = edited(script, tmp_path, on_agent(script, "self.visited = set()"))
+    with pytest.raises(copy.RunError, match="cannot hold a set"):
+        train(copy, tmp_path / "run")
+    assert len(train(edited(script, tmp_path, on_agent(script, "self._visited = set()")), tmp_path / "run")) == 2
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_growing_history_and_an_annealed_setting_resume(script, tmp_path):
+    lines = (
+        "agent.past.append(np.ones(2) * iteration); args.gamma *= 0.5",
+        'metrics["all"] = sum(agent.past).tolist()[0]',
+    )
+    check = "assert all(type(x) is np.ndarray for x in agent.past)"
+    copy = edited(script, tmp_path, on_agent(script, "self.past = []"), before_log(script, *lines, check))
+    assert [float(row["all"]) for row in assert_resumes_exactly(copy, tmp_path)] == [1, 3, 6, 10]
+
+
+def test_an_annealed_learning_rate_reaches_the_optimizer(tmp_path):
+    line = 'metrics["held"] = agent.optimizers[0].param_groups[0]["lr"]; args.learning_rate /= 2'
+    rows = train(edited(ppo, tmp_path, before_log(ppo, line)), tmp_path / "run")
+    assert [float(row["held"]) for row in rows] == [5e-4, 2.5e-4]
+
+
+def test_an_optimizer_keeps_its_own_rates_and_anneals_them_in_proportion():
+    args, weights = (
+        ppo.Args(anneal_lr=True, total_timesteps=4 * 64 * 256),
+        [torch.ones(1, requires_grad=True) for _ in "ab"],
+    )
+    optimizer = torch.optim.SGD([{"params": weights[:1], "lr": 0.4}, {"params": weights[1:]}], lr=0.04)
+    for iteration, share in enumerate((1, 0.75, 0.5), 1):
+        ppo.optimizer_step(optimizer, iteration, args)
+        assert [group["lr"] for group in optimizer.param_groups] == pytest.approx([0.4 * share, 0.04 * share])
+
+
+@pytest.mark.parametrize(("script", "kind"), [(ppo, "RMSprop"), (ppo, "SGD"), (wpo_spo, "RMSprop")])
+def test_another_optimizer_resumes_exactly(script, kind, tmp_path):
+    old = re.search(r"torch\.optim\.Adam\((.*?),.*?True\)", open(script.__file__, encoding="utf-8").read())
+    assert_resumes_exactly(
+        edited(script, tmp_path, (old[0], f"torch.optim.{kind}({old[1]}, 1e-5, momentum=0.9)")), tmp_path
+    )
+
+
+def test_a_metric_that_starts_late_becomes_a_column(any_script, tmp_path):
+    copy = edited(
+        any_script, tmp_path, before_log(any_script, 'metrics |= {"late": iteration} if iteration in (2, 4) else {}')
+    )
+    train(copy, tmp_path / "run", "--total-timesteps 80")
+    table = read_metrics(tmp_path / "run/metrics.csv").drop_duplicates("global_step")
+    assert table["late"].fillna(-1).tolist() == [-1, 2, -1, 4, -1] and table["entropy"].notna().all()
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_flags_of_any_type_and_sign(script, tmp_path):
+    types = "import enum, datetime\nColour = enum.Enum('Colour', 'RED BLUE')\n"
+    types += "@dataclass(frozen=True)\nclass Crop:\n    pad: int = 4\n"
+    fields = [
+        "data: Path | None = None",
+        "alpha: float = -5",
+        "sizes: tuple[int, ...] = (1,)",
+        "colour: Colour = Colour.RED",
+    ]
+    fields += [
+        "tags: frozenset[str] = frozenset()",
+        "crop: Crop = Crop()",
+        "day: datetime.date = datetime.date(2020, 1, 1)",
+    ]
+    fields += [
+        "style: Literal['Plain', 'fancy'] = 'fancy'",
+        "weights: dict[str, float] | None = None",
+        "lax: int = None",
+    ]
+    copy = edited(script, tmp_path, after(ARGS, *fields), ("ALGORITHM = ", f"{types}ALGORITHM = "))
+    flags = "--data a/b --sizes 3 -4 --colour BLUE --tags x y --crop.pad 2 --day 2021-02-03 --style PLAIN --weights k 2"
+    train(copy, folder := tmp_path / "run", flags)
+    assert len(train(copy, folder, f"{flags} --total-timesteps 48")) == 3
+    typed, resumed = copy.parse_args(command_line(copy, folder, flags)), copy.parse_args(["--resume", str(folder)])
+    names = [field.partition(":")[0] for field in fields]
+    assert [getattr(resumed, name) for name in names] == [getattr(typed, name) for name in names]
+    assert (resumed.style, resumed.colour.name, resumed.data.name, resumed.crop.pad) == ("Plain", "BLUE", "b", 2)
+    assert json.loads((folder / "config.json").read_text())["settings"]["data"] == "a/b"
+    with pytest.raises(copy.RunError, match="data was a/b, not c"):
+        train(copy, folder, f"{flags} --data c")
+
+
+def test_a_users_own_error_keeps_its_traceback(any_script, tmp_path):
+    copy = edited(any_script, tmp_path, before_log(any_script, 'iteration == 2 and open("no such file")'))
+    status, output = forked(copy, command_line(copy, tmp_path / "run"))
+    assert status == 1 and "Traceback" in output and "FileNotFoundError" in output and "cannot write" not in output
+    assert torch.load(tmp_path / "run/checkpoint.pt")["global_step"] == 16
+
+
+@pytest.mark.parametrize(
+    ("error", "make"), [("FileNotFoundError", lambda: open("no such file")), ("ValueError", lambda: int("x"))]
+)
+def test_so_does_an_error_in_a_users_env(tmp_path, error, make):
+    argv = command_line(wpo_spo, tmp_path, "--env-id Mine-v0")
+    status, output = forked(wpo_spo, argv, lambda: wpo_spo.gym.register("Mine-v0", make))
+    assert status == 1 and "Traceback" in output and error in output
+
+
+def test_runs_from_before_and_after_a_new_flag_are_one_method(tmp_path):
+    copy = edited(ppo, tmp_path, after(ARGS, "extra_coef: float = 0.25"))
+    train(ppo, tmp_path / "old", "--exp-name mine --seed 1")
+    train(copy, tmp_path / "new", "--exp-name mine --seed 2")
+    comparison = compare(find_runs(tmp_path)[0])
+    assert comparison.methods == ["mine"] and "different versions of its script" in " ".join(comparison.warnings)
+    train(copy, tmp_path / "other", "--exp-name mine --seed 3 --extra-coef 1")
+    assert compare(find_runs(tmp_path)[0]).methods == ["mine [extra_coef=0.25]", "mine [extra_coef=1.0]"]
+
+
+def test_a_run_that_an_edited_script_resumed_is_flagged(tmp_path):
+    train(ppo, tmp_path / "run", "--total-timesteps 16")
+    train(edited(ppo, tmp_path, after(ARGS, "# an edit")), tmp_path / "run")
+    assert "different versions of its script" in " ".join(compare(find_runs(tmp_path)[0]).warnings)
+
+
+def test_a_users_own_encoder_runs_in_bf16_and_the_heads_in_fp32(script, tmp_path):
+    own = """
+class Encoder(nn.Module):
+    def __init__(self, args):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Flatten(), nn.Linear(64 * 64 * 3, 256), nn.ReLU())
+
+    def forward(self, frames):
+        features = self.layers(frames / 255)
+        SEEN.add(features.dtype if torch.is_grad_enabled() else None)
+        return features
+
+
+SEEN = set()
+def encode("""
+    copy = edited(script, tmp_path, ("def encode(", own))
+    train(copy, tmp_path / "run", "--bf16")
+    assert copy.SEEN == {torch.bfloat16, None}
+    assert copy.Network(copy.Args(bf16=True))(torch.zeros(1, 64, 64, 3))[0].dtype == torch.float32
+
+
+def test_a_copys_flags_may_have_the_names_of_another_scripts(tmp_path):
+    own = "alpha: float = -1", "attack_coef: float = 2", "algorithm: str = 'mine'", "algo: int = 3"
+    train(edited(daac, tmp_path, after(ARGS, *own)), tmp_path / "run")
+    report.main(report.Args(tmp_path))
+    page = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "| mine | DAAC | 1 |" in page and "algorithm = daac" in page and "--algorithm = mine" in page
