@@ -1,0 +1,1 @@
+"""Other methods, each as a patch to one of the scripts."""
