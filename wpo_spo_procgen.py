@@ -9,7 +9,7 @@
 #     "procgen-mirror==0.10.7; python_version >= '3.11'",
 #     "pydantic>=2.8",
 #     "tensorboard>=2.18",
-#     "torch>=2.11",
+#     "torch>=2.11,<2.14",
 #     "tqdm>=4.66",
 #     "tyro>=1.0",
 #     "wandb>=0.19",
@@ -24,11 +24,14 @@ Equation numbers are those of Zhao's 2024 talk on the paper.
 The algorithm ends with train(). --resume RUN_DIR goes on with a run, and load_policy(RUN_DIR) gives its policy.
 """
 
+import ast
 import contextlib
 import csv
 import ctypes
+import errno
 import hashlib
 import importlib.metadata
+import inspect
 import io
 import itertools
 import json
@@ -40,16 +43,17 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 import weakref
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field, fields, make_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Protocol, get_args, get_origin, get_type_hints
 
 if not (3, 10) <= sys.version_info < (3, 13):
     sys.exit("error: Procgen needs Python 3.10 to 3.12. Use one of those, or start this script with `uv run`.")
@@ -73,65 +77,23 @@ ALGORITHM = "wpo_spo_procgen"
 Positive = Annotated[float, Field(gt=0, le=1e30)]
 NonNegative = Annotated[float, Field(ge=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Options = dict[str, Any]
+Metrics = dict[str, Any]
 Tensors = dict[str, Tensor]
 
 
 @dataclass
 class Args:
-    exp_name: str = Path(__file__).stem
-    """the name of this experiment"""
-    seed: NonNegativeInt = 1
-    """seeds the networks, the actions and the levels"""
-    torch_deterministic: bool = True
-    """restrict cuDNN to deterministic algorithms"""
-    cuda: bool = True
-    """use a GPU if there is one"""
-    track: bool = False
-    """send the curves to Weights & Biases too"""
-    wandb_project_name: str = "cleanRL"
-    """the wandb project"""
-    wandb_entity: str | None = None
-    """the wandb team or user"""
-    capture_video: bool = False
-    """write GIFs of the first training env to the run folder"""
-    run_dir: str | None = None
-    """the run folder (default: a new one in runs/); a run that is already there resumes"""
-    resume: str | None = None
-    """go on with the run in this folder, with its saved settings but for the flags that you give"""
-    init_from: str | None = None
-    """start a new run from the weights of the run in this folder"""
-    checkpoint_interval: NonNegative = 300.0
-    """seconds between checkpoints; 0 writes one every iteration"""
-    keep_every: NonNegativeInt = 0
-    """keep the networks every this many steps, in the run folder's networks/; 0 keeps only the last"""
-    stop_on_collapse: bool = True
-    """end the run if a policy collapses"""
-    bf16: tyro.conf.DisallowNone[bool | None] = None
-    """run encoders in bfloat16 (default: where the hardware has it)"""
-    compile: tyro.conf.DisallowNone[bool | None] = None
-    """compile the losses and the policy step (default: on an A100 or a newer GPU)"""
-
-    env_id: str = "starpilot"
-    """a Procgen game, or a Gymnasium env with images and discrete actions, written module:Name-v0"""
-    distribution_mode: Literal["easy", "hard", "extreme", "memory"] = "hard"
-    """only some games have extreme or memory"""
-    num_levels: NonNegativeInt = 500
-    """how many levels to train on; 0 is all of them"""
-    start_level: NonNegativeInt = 0
-    """the first training level"""
-    num_test_envs: NonNegativeInt = 16
-    """envs that play the whole level distribution and are never learned from; 0 turns testing off"""
-    max_episode_steps: PositiveInt | None = None
-    """a Gymnasium env's time limit (default: its own, or 27,000 if it has none)"""
-
+    # --- method
     algo: Literal["wpo", "spo", "kl"] = "wpo"
-    """the trust region: wpo (Wasserstein), spo (Sinkhorn) or kl"""
+    """how the trust region measures a change of policy: wpo (Wasserstein distance), spo (Sinkhorn distance) or kl"""
     delta: Positive = 0.4
-    """its size: the mean cost, or KL, from the old policy to the target"""
+    """the trust region's size: the mean cost, or KL, from the old policy to the target"""
     min_beta: NonNegative = 0.3
-    """the least advantage for which mass moves, per mean cost; with 0, noise spends whatever is left of delta"""
+    """the least advantage for which probability moves, per mean cost; with 0, noise spends what is left of --delta"""
     cost: str | None = None
-    """joystick, zero-one, or a text file of costs between actions (default: joystick on Procgen, else zero-one)"""
+    """joystick, zero-one, or a text file of costs between actions; None takes joystick on Procgen, else zero-one"""
+    file_costs: tyro.conf.Suppress[dict[str, list[list[float]]] | None] = None  # no flag: what that file held
     sinkhorn_lambda: Positive = 100.0
     """spo's lambda; a smaller one gives a smoother target, and spo tends to wpo as it grows"""
     residual_share: Share = 0.7
@@ -141,14 +103,9 @@ class Args:
     adv_scale: Positive = 0.5
     """multiplies that head's output; a smaller one averages over more rollouts, so less noise decides what moves"""
 
-    total_timesteps: PositiveInt = 50_000_000
-    """training steps per agent, rounded down to whole iterations"""
+    # --- PPO
     learning_rate: Positive = 5e-4
     """Adam's learning rate"""
-    num_envs: PositiveInt = 64
-    """training envs per agent"""
-    num_steps: PositiveInt = 256
-    """steps per env in one rollout"""
     anneal_lr: bool = False
     """lower the learning rate linearly to 0"""
     gamma: Share = 0.999
@@ -176,9 +133,10 @@ class Args:
     target_kl: Positive | None = None
     """end an update after an epoch whose last minibatch moved the policy further than this"""
 
+    # --- network
     encoder: Literal["impala", "impoola"] = "impala"
     """impala, or impoola (Trumpp et al., 2025), which averages the last feature maps instead of flattening them"""
-    encoder_width: PositiveInt = 1
+    encoder_width: Annotated[int, Field(gt=0, le=64)] = 1
     """multiplies the encoder's 16, 32 and 32 channels"""
     encoder_init: Literal["glorot", "pytorch"] = "glorot"
     """glorot, with zero biases, as in OpenAI's PPO; or pytorch, as in CleanRL's"""
@@ -187,12 +145,76 @@ class Args:
     dropout: Share = 0.0
     """the rate of dropout before and after the encoder's dense layer, in updates only"""
 
-    # Not flags: Procgen's spaces, which a Gymnasium env replaces by its own.
-    frame_shape: tyro.conf.Suppress[tuple[int, ...]] = (64, 64, 3)
-    frame_max: tyro.conf.Suppress[int | None] = None
-    num_actions: tyro.conf.Suppress[int] = 15
-    first_action: tyro.conf.Suppress[int] = 0
-    file_costs: tyro.conf.Suppress[dict[str, list] | None] = None  # what --cost FILE held, so that a run keeps it
+    # The support reads the flags from here on. Change their defaults as you like, but keep them.
+    # --- task
+    env_id: str = "starpilot"
+    """a Gymnasium env with images, written module:Name-v0, or a Procgen game:
+    bigfish, bossfight, caveflyer, chaser, climber, coinrun, dodgeball, fruitbot,
+    heist, jumper, leaper, maze, miner, ninja, plunder, starpilot"""
+    distribution_mode: Literal["easy", "hard", "extreme", "memory"] = "hard"
+    """the difficulty; only some games have extreme or memory"""
+    num_levels: NonNegativeInt = 500
+    """how many levels to train on; 0 is all of them"""
+    start_level: NonNegativeInt = 0
+    """the first training level"""
+    env_options: Options = field(default_factory=dict)
+    """keywords for gymnasium.make, or Procgen's switches, each True or False:
+    use_backgrounds, restrict_themes, use_monochrome_assets, paint_vel_info, center_agent, use_sequential_levels"""
+    test_env_options: Options = field(default_factory=dict)
+    """where the test envs differ: any of those, distribution_mode, start_level and num_levels"""
+    max_episode_steps: PositiveInt | None = None
+    """a Gymnasium env's time limit; None takes its own, or 27,000 if it has none"""
+    frame_max: Annotated[int, Field(gt=0, le=255)] | None = None
+    """the pixel value of a Gymnasium env that counts as white; None takes its observation space's upper bound"""
+    total_timesteps: PositiveInt = 50_000_000
+    """training steps per agent, rounded down to whole iterations"""
+    num_envs: PositiveInt = 64
+    """training envs per agent"""
+    num_test_envs: NonNegativeInt = 16
+    """envs that are never learned from, and play all levels unless --test-env-options says otherwise"""
+    num_steps: PositiveInt = 256
+    """steps per env in one rollout"""
+
+    # --- run
+    exp_name: str = Path(__file__).stem
+    """the name of this experiment"""
+    seed: NonNegativeInt = 1
+    """seeds the networks, the actions and the levels"""
+    run_dir: str | None = None
+    """the run folder, where a run that is already there resumes; None makes a new one in runs/"""
+    resume: str | None = None
+    """go on with the run in this folder, with its saved settings but for the flags that you give"""
+    init_from: str | None = None
+    """start a new run from the weights of the run in this folder"""
+    checkpoint_interval: NonNegative = 300.0
+    """seconds between checkpoints; 0 writes one every iteration"""
+    keep_every: NonNegativeInt = 0
+    """keep the networks every this many steps, in the run folder's networks/; 0 keeps only the last"""
+    capture_video: bool = False
+    """write GIFs of the first training env to the run folder"""
+    track: bool = False
+    """send the curves to Weights & Biases too"""
+    wandb_project_name: str = "cleanRL"
+    """the wandb project"""
+    wandb_entity: str | None = None
+    """the wandb team or user"""
+    cuda: bool = True
+    """use a GPU if there is one"""
+    torch_deterministic: bool = True
+    """have cuDNN and the compiler choose kernels that repeat their results"""
+    bf16: tyro.conf.DisallowNone[bool | None] = None
+    """run encoders in bfloat16; None does so where the hardware has it"""
+    compile: tyro.conf.DisallowNone[bool | None] = None
+    """compile the losses and the policy step; None does so on an A100 or a newer GPU"""
+
+    def check(self) -> None:
+        """The rules that span several of the algorithm's flags."""
+        size = self.num_envs * self.num_steps
+        smallest = 2 if self.norm_adv else 1  # one advantage has no deviation
+        problem = f"--num-envs x --num-steps = {size:,} steps cannot fill that --num-minibatches"
+        require(size >= smallest * self.num_minibatches, problem)
+        require(self.algo != "kl" or not self.cost, "--algo kl takes no account of costs. Drop --cost.")
+        settle_cost(self)
 
 
 # ---------------------------------------------------------------------------------------------------- environments
@@ -202,34 +224,47 @@ class Envs:
     """One agent's training envs, followed by its test envs, with their episode and reward statistics."""
 
     def __init__(self, args: Args, seed: int) -> None:
-        self.args, self.num = args, args.num_envs + args.num_test_envs
-        self.episode_return, self.episode_length = np.zeros(self.num), np.zeros(self.num)
+        train_task, test_task = tasks_of(args)
+        train = Group("train", train_task, args.num_envs, derive_seed(seed, 0))
+        test = Group("test", test_task, args.num_test_envs, derive_seed(seed, 1))
+        self.games = make_games(train, test)
+
+        self.args = args
+        self.num = args.num_envs + args.num_test_envs
+        self.episode_return = np.zeros(self.num)
+        self.episode_length = np.zeros(self.num)
         self.discounted_return = np.zeros(args.num_envs)
         self.moments = np.array([1e-4, 0.0, 1.0])  # count, mean and variance of the discounted returns so far
-        training = (args.num_envs, derive_seed(seed, 0), args.start_level, args.num_levels)
-        self.games = make_games(args, training, (args.num_test_envs, derive_seed(seed, 1), 0, 0))
 
     def scale_rewards(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """Divide (steps, training envs) rewards by the running deviation of the discounted return; clip to +-10."""
+        gamma = min(self.args.gamma, self.args.reward_gamma)
         scaled = np.empty_like(rewards)
         for t, (reward, done) in enumerate(zip(rewards, dones)):
-            returns = self.discounted_return * min(self.args.gamma, self.args.reward_gamma) + reward
+            returns = self.discounted_return * gamma + reward
+            self.discounted_return = returns * ~done
+
             count, mean, variance = self.moments
-            share, shift = len(returns) / (count + len(returns)), returns.mean() - mean
+            share = len(returns) / (count + len(returns))
+            shift = returns.mean() - mean
             variance = (1 - share) * variance + share * returns.var() + share * (1 - share) * shift**2
             self.moments = np.array([count + len(returns), mean + share * shift, variance])
             scaled[t] = reward / math.sqrt(variance + 1e-8)
-            self.discounted_return = returns * ~done
         return scaled.clip(-10, 10)
 
-    def count_episodes(self, rewards: np.ndarray, dones: np.ndarray) -> dict[str, Any]:
+    def count_episodes(self, rewards: np.ndarray, dones: np.ndarray) -> Metrics:
         """Means over the episodes that end in these (steps, all envs) raw rewards; None where none does."""
-        returns, lengths = np.empty(rewards.shape), np.empty(rewards.shape)
+        returns = np.empty(rewards.shape)
+        lengths = np.empty(rewards.shape)
         for t, (reward, done) in enumerate(zip(rewards, dones)):
-            returns[t], lengths[t] = self.episode_return + reward, self.episode_length + 1
-            self.episode_return, self.episode_length = returns[t] * ~done, lengths[t] * ~done
-        training = np.arange(self.num) < self.args.num_envs
-        train, test = dones & training, dones & ~training
+            returns[t] = self.episode_return + reward
+            lengths[t] = self.episode_length + 1
+            self.episode_return = returns[t] * ~done
+            self.episode_length = lengths[t] * ~done
+
+        is_training = np.arange(self.num) < self.args.num_envs
+        train = dones & is_training
+        test = dones & ~is_training
         return {
             "train_return": returns[train].mean() if train.any() else None,
             "train_episodes": train.sum(),
@@ -261,27 +296,30 @@ class ResidualBlock(nn.Module):
         return x + self.conv1(self.conv0(x.relu()).relu_())
 
 
-class Dropout(nn.Dropout):
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x) if torch.is_grad_enabled() else x  # the agent acts without it
-
-
 class Encoder(nn.Module):
     """IMPALA's network (Espeholt et al., 2018): (batch, h, w, colours) frames in 0..255 to (batch, 256) features."""
 
-    def __init__(self, args: Args) -> None:
+    def __init__(self, args: Args, spaces: "Spaces") -> None:
         super().__init__()
         self.norm_features = args.norm_features
-        height, width, colours = as_pixels(np.zeros(args.frame_shape, np.uint8), args).shape
-        channels = [colours] + [args.encoder_width * c for c in (16, 32, 32)]
+        height, width, colours = spaces.pixels
+        channels = [colours] + [args.encoder_width * count for count in (16, 32, 32)]
         layers: list[nn.Module] = []
-        for c_in, c in zip(channels, channels[1:]):
-            layers += [nn.Conv2d(c_in, c, 3, padding=1), nn.MaxPool2d(3, 2, 1), ResidualBlock(c), ResidualBlock(c)]
-        cells = math.ceil(height / 8) * math.ceil(width / 8)
-        pool, cells = (nn.AdaptiveAvgPool2d(1), 1) if args.encoder == "impoola" else (nn.Identity(), cells)
-        layers += [nn.ReLU(), pool, nn.Flatten(), nn.Linear(cells * channels[-1], 256), nn.ReLU()]
-        for i in (-3, -1) if args.dropout else ():
-            layers[i] = nn.Sequential(layers[i], Dropout(args.dropout))
+        for inputs, outputs in itertools.pairwise(channels):
+            layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
+            layers += [ResidualBlock(outputs), ResidualBlock(outputs)]
+
+        if args.encoder == "impoola":
+            layers += [nn.ReLU(), nn.AdaptiveAvgPool2d(1)]
+            cells = 1
+        else:
+            layers += [nn.ReLU(), nn.Identity()]
+            cells = math.ceil(height / 8) * math.ceil(width / 8)
+        layers += [nn.Flatten(), nn.Linear(cells * channels[-1], 256), nn.ReLU()]
+        if args.dropout:  # nested, so that the weights have the same names with and without it
+            layers[-3] = nn.Sequential(layers[-3], nn.Dropout(args.dropout))
+            layers[-1] = nn.Sequential(layers[-1], nn.Dropout(args.dropout))
+
         self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if args.encoder_init == "glorot":
             glorot(self, nn.Conv2d, nn.Linear)
@@ -305,33 +343,39 @@ def linear_head(inputs: int, outputs: int, gain: float) -> nn.Linear:
 
 
 class Network(nn.Module):
-    def __init__(self, args: Args) -> None:
+    def __init__(self, args: Args, spaces: "Spaces") -> None:
         super().__init__()
-        self.args, self.encoder = args, Encoder(args)
-        self.actor = linear_head(256, args.num_actions, gain=0.01)
+        self.args = args
+        self.encoder = Encoder(args, spaces)
+        self.actor = linear_head(256, spaces.num_actions, gain=0.01)
         self.critic = linear_head(256, 1, gain=1.0)
-        self.advantage = linear_head(256, args.num_actions, gain=0.01)
+        self.advantage = linear_head(256, spaces.num_actions, gain=0.01)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(batch, actions) logits, (batch,) values and (batch, actions) scores, which centre to advantages."""
         features = encode(self.encoder, frames, self.args)
-        return self.actor(features), self.critic(features).squeeze(-1), self.args.adv_scale * self.advantage(features)
+        scores = self.args.adv_scale * self.advantage(features)
+        return self.actor(features), self.critic(features).squeeze(-1), scores
 
 
 class Agent:
     """A network, the envs that it plays and the optimizers that train it. Checkpoints hold any attribute added."""
 
     def __init__(self, args: Args, number: int, device: torch.device) -> None:
-        self.args, self.number, self.device = args, number, device
+        self.args = args
+        self.number = number
+        self.device = device
         self.envs = Envs(args, derive_seed(args.seed, 0, number))
+
         seed_everything(args.seed, 0, number)
-        self.network = Network(args).to(device)
+        self.network = Network(args, self.envs.games.spaces).to(device)
         self.optimizers: list[torch.optim.Optimizer] = []
         if args.compile:
             self.network.apply(tune_layer)
 
     def add_optimizer(self, *modules: nn.Module) -> None:
-        group = {"params": [parameter for module in modules for parameter in module.parameters()], "share": 1.0}
+        parameters = [parameter for module in modules for parameter in module.parameters()]
+        group = {"params": parameters, "share": 1.0}
         self.optimizers.append(torch.optim.Adam([group], self.args.learning_rate, eps=1e-5, fused=True))
 
 
@@ -354,100 +398,96 @@ def gae(rewards: np.ndarray, values: np.ndarray, dones: np.ndarray, gamma: float
     return advantages
 
 
+def time_limit_values(agent: Agent, cut_off: list[dict[int, np.ndarray]], args: Args) -> np.ndarray:
+    """(steps, training envs): the value of an episode's last frame where a time limit cut it off, and elsewhere 0."""
+    values = np.zeros((args.num_steps, args.num_envs), np.float32)
+    places = [(t, env) for t, envs in enumerate(cut_off) for env in envs if env < args.num_envs]
+    for start in range(0, len(places), 1024):  # in chunks, to bound the memory
+        chunk = places[start : start + 1024]
+        frames = torch.tensor(np.array([cut_off[t][env] for t, env in chunk]), device=agent.device)
+        steps, envs = zip(*chunk)
+        values[steps, envs] = agent.network(frames)[1].cpu().numpy()
+    return values
+
+
 @torch.no_grad()
-def collect_rollout(agent: Agent, step: Callable, args: Args) -> tuple[Tensors, dict[str, Any]]:
+def collect_rollout(agent: Agent, step: Callable, args: Args) -> tuple[Tensors, Metrics]:
     """Play all envs with `step`, which is policy_step. Returns (steps, training envs, ...) tensors and episodes."""
-    envs, device, shape = agent.envs, agent.device, (args.num_steps + 1, agent.envs.num)
-    frames = torch.empty(shape + envs.games.observe()[1]["rgb"].shape[1:], dtype=torch.uint8, device=device)
+    games, device = agent.envs.games, agent.device
+    shape = (args.num_steps + 1, agent.envs.num)
+    frames = torch.empty(shape + games.spaces.pixels, dtype=torch.uint8, device=device)
     actions = torch.empty(shape, dtype=torch.int64, device=device)
-    logprobs, scores = torch.empty((2, *shape, args.num_actions), device=device)
+    logprobs = torch.empty((*shape, games.spaces.num_actions), device=device)
+    scores = torch.empty_like(logprobs)
     values = torch.empty(shape, device=device)
-    rewards, dones = np.empty(shape, np.float32), np.empty(shape, bool)
-    noise = torch.tensor(np.random.random(shape[::-1]).T.copy(), dtype=torch.float32, device=device)
+    rewards = np.empty(shape, np.float32)
+    dones = np.empty(shape, bool)
+    levels = np.empty(shape, np.int64)
     cut_off = []
+    # Drawn env by env, so that adding test envs leaves the training envs' actions as they were.
+    noise = torch.tensor(np.random.random(shape[::-1]).T.copy(), dtype=torch.float32, device=device)
 
+    agent.network.eval()
     for t in show_if_slow(range(args.num_steps + 1), "rollout"):
-        rewards[t], observation, dones[t] = envs.games.observe()  # waits for the last act()
-        frames[t].copy_(torch.from_numpy(observation["rgb"]))
+        seen = games.observe()  # waits for the last act()
+        frames[t].copy_(torch.from_numpy(seen.frames))
         actions[t], logprobs[t], values[t], scores[t] = step(agent.network, frames[t], noise[t])
-        cut_off += [(t - 1, i, frame) for i, frame in observation.get("cut_off", ()) if t and i < args.num_envs]
         if t < args.num_steps:
-            envs.games.act(actions[t].cpu().numpy())  # returns at once
+            games.act(actions[t].cpu().numpy())  # returns at once
+        rewards[t], dones[t], levels[t] = seen.rewards, seen.dones, seen.levels
+        cut_off.append(seen.cut_off)
 
-    # A step's reward arrives with the next frame, and the last frame only gives the value to bootstrap from.
-    rewards, dones, n = rewards[1:], dones[1:], args.num_envs
-    scaled = envs.scale_rewards(rewards[:, :n], dones[:, :n])
-    for start in range(0, len(cut_off), 1024):  # a time limit is no death: its last frame has a value
-        steps, columns, last = map(np.array, zip(*cut_off[start : start + 1024]))
-        scaled[steps, columns] += args.gamma * agent.network(torch.tensor(last, device=device))[1].cpu().numpy()
+    # A step's outcome arrives with the next frame, and the last frame only gives the value to bootstrap from.
+    rewards, dones, cut_off = rewards[1:], dones[1:], cut_off[1:]
+    n = args.num_envs
+    scaled = agent.envs.scale_rewards(rewards[:, :n], dones[:, :n])
+    scaled += args.gamma * time_limit_values(agent, cut_off, args)
     advantages = gae(scaled, values[:, :n].cpu().numpy(), dones[:, :n], args.gamma, args.gae_lambda)
-    batch = {"frames": frames, "actions": actions, "logprobs": logprobs, "values": values, "scores": scores}
-    batch = {name: tensor[:-1, :n] for name, tensor in batch.items()}
-    batch["advantages"] = torch.from_numpy(advantages).to(device)
+    agent.network.train()
+
+    batch = {
+        "frames": frames[:-1, :n],
+        "actions": actions[:-1, :n],
+        "logprobs": logprobs[:-1, :n],
+        "values": values[:-1, :n],
+        "scores": scores[:-1, :n],
+        "dones": torch.tensor(dones[:, :n], device=device),
+        "levels": torch.tensor(levels[:-1, :n], device=device),
+        "advantages": torch.tensor(advantages, device=device),
+    }
     batch["returns"] = batch["advantages"] + batch["values"]
-    return batch, envs.count_episodes(rewards, dones)
+    return batch, agent.envs.count_episodes(rewards, dones)
 
 
-# ----------------------------------------------------------------------------------------------------------- costs
+# ---------------------------------------------------------------------------------------------------- trust region
+
+BISECTIONS = 24  # these narrow β to two parts in a million
 
 
 def joystick_cost(combos: list[tuple[str, ...]]) -> Tensor:
     """L1 distances between the actions, each a place on the stick and the buttons that it holds. Their mean is 1."""
-    buttons = sorted({key for keys in combos for key in keys} - {"LEFT", "RIGHT", "UP", "DOWN"})
-    stick = [[("RIGHT" in keys) - ("LEFT" in keys), ("UP" in keys) - ("DOWN" in keys)] for keys in combos]
-    points = torch.tensor([xy + [key in keys for key in buttons] for xy, keys in zip(stick, combos)]).double()
+    buttons = sorted(set().union(*combos) - {"LEFT", "RIGHT", "UP", "DOWN"})
+    places = []
+    for keys in combos:
+        x = keys.count("RIGHT") - keys.count("LEFT")
+        y = keys.count("UP") - keys.count("DOWN")
+        places.append([x, y, *map(keys.count, buttons)])
+    points = torch.tensor(places, dtype=torch.float64)
     distances = torch.cdist(points, points, p=1)
     return distances * len(combos) * (len(combos) - 1) / distances.sum().clamp_min(1)
 
 
-def make_cost(games: Any, args: Args) -> Tensor:
+def make_cost(games: "Games", args: Args) -> Tensor:
     """M of --cost, in float64: [j, i] is the cost of moving all of a state's probability from action j to action i."""
-    env, size = games.envs[0].unwrapped if is_gymnasium(args.env_id) else games, args.num_actions
-    combos = env.get_combos() if hasattr(env, "get_combos") else []
-    usual = "joystick" if combos else "zero-one"
-    name = (given := args.cost or usual).lower().replace("_", "-")
-    require(args.algo != "kl" or not args.cost, "--algo kl takes no account of costs. Drop --cost.")
+    size = games.spaces.num_actions
     require(args.num_envs * args.num_steps * size**2 <= 2**27, "--num-envs x --num-steps x actions² is over 2^27")
-    if name not in ("joystick", "zero-one"):
-        args.file_costs = {given: (args.file_costs or {}).get(given) or read_cost_matrix(given, size).tolist()}
-        return torch.tensor(args.file_costs[given], dtype=torch.float64)
-    require(name == "zero-one" or len(combos) == size, f"--cost joystick needs get_combos() of {args.env_id}'s actions")
-    args.cost = None if name == usual else name  # one spelling, for resuming and for the report
-    return joystick_cost(combos) if name == "joystick" else 1 - torch.eye(size).double()
-
-
-def is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)", cell))
-
-
-def read_cost_matrix(path: str, size: int) -> Tensor:
-    """One row a line. Titles, a header and a first column of the actions' names or numbers are optional."""
-    try:
-        text = re.sub(r'("[^"\n]*")|#.*', r"\1", Path(path).expanduser().read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError) as error:
-        raise RunError(f"the cost file {path} cannot be read as UTF-8 text: {error}") from error
-    separator = next((sign for sign in ";\t," if sign in text.rstrip(",; \t\n").rpartition("\n")[2]), " ")
-    table = csv.reader((line.strip(",; \t") for line in text.split("\n")), delimiter=separator, skipinitialspace=True)
-    rows, header = [(line, [cell.strip() for cell in row]) for line, row in enumerate(table, 1) if row], []
-    counts = [[str(first + i) for i in range(size)] for first in (0, 1)]
-    while len(rows) > size and ((top := rows[0][1][-size:]) in counts or sum(map(is_number, top)) < size):
-        header = [name.lower() for name in rows.pop(0)[1][-size:]]
-    shape = f"the env has {size} actions, so the file needs {size} x {size} numbers"
-    for i, (line, cells) in enumerate(rows):
-        place, named = f"{path}, line {line}", len(cells) > size and bool(header or not is_number(cells[0]))
-        require(len(cells) - named == size and i < size, f"{place} is row {i + 1}, of {len(cells)} entries; {shape}")
-        misplaced = named and cells[0].lower() in header and header.index(cells[0].lower()) != i
-        require(not misplaced, f"{place}: row {i + 1} is {cells[0]!r}. Give rows the header's order, the env's.")
-        for column, cell in enumerate(cells[named:], 1 + named):
-            at = f"{place}, column {column}"
-            require(is_number(cell), f"{at}: {cell!r} is not a number. Write decimals with a point.")
-            require(0 <= float(cell) < math.inf, f"{at}: a cost must be finite and 0 or more, not {cell}")
-            require(column != i + 1 + named or float(cell) == 0, f"{at}: the diagonal must be 0, not {cell}")
-    require(len(rows) == size, f"{path} ends after {len(rows)} row(s); {shape}")
-    return torch.tensor([[float(cell) for cell in cells[-size:]] for _, cells in rows], dtype=torch.float64)
-
-
-# ---------------------------------------------------------------------------------------------------- trust region
+    if args.file_costs:
+        return file_cost(args.file_costs, size)
+    if (args.cost or usual_cost(games)) == "zero-one":
+        return 1 - torch.eye(size, dtype=torch.float64)
+    combos = key_combos(games)
+    require(len(combos) == size, f"--cost joystick needs get_combos() of {args.env_id}'s actions")
+    return joystick_cost(combos)
 
 
 def kl_divergence(probs: Tensor, other_logprobs: Tensor, weights: Tensor | float = 1.0) -> Tensor:
@@ -461,7 +501,9 @@ def closed_form(beta: Tensor, logprobs: Tensor, advantages: Tensor, cost: Tensor
     if args.algo == "kl":
         target = (logprobs + advantages).softmax(-1)
         return target, kl_divergence(target, logprobs)
-    gains, probs = advantages[:, None, :] - cost, logprobs.exp()[:, :, None]  # [s, j, i]: from old action j to new i
+
+    gains = advantages[:, None, :] - cost  # [s, j, i]: from old action j to new action i
+    probs = logprobs.exp()[:, :, None]
     if args.algo == "wpo":  # Eq. 5: all the mass of j goes where it gains most
         plan = probs * F.one_hot(gains.argmax(-1), len(cost))
         return plan.sum(1), (plan * cost).sum() / len(plan)
@@ -476,14 +518,18 @@ def solve(logprobs: Tensor, advantages: Tensor, cost: Tensor, args: Args) -> tup
     it, so the policies at the two ends of the bracket are mixed to meet δ.
     """
     spread = (advantages.amax(-1) - advantages.amin(-1)).max().clamp_min(1e-30)
-    low, high = 1e-12 * spread / max(args.delta, 1), 2 * spread / args.delta  # no gain pays for δ at `high`
-    floor = args.min_beta / (cost.sum() / max(cost.numel() - len(cost), 1)).clamp_min(1e-30)
-    low, high = low.maximum(floor), high.maximum(floor)
-    for _ in range(24):  # to two parts in a million
+    mean_cost = cost.sum() / max(cost.numel() - len(cost), 1)  # off the diagonal
+    floor = args.min_beta / mean_cost.clamp_min(1e-30)
+    low = floor.maximum(1e-12 * spread / max(args.delta, 1))
+    high = floor.maximum(2 * spread / args.delta)  # no gain pays for δ at this β
+    for _ in range(BISECTIONS):
         middle = (low * high).sqrt()
-        beyond = closed_form(middle, logprobs, advantages, cost, args)[1] > args.delta
-        low, high = middle.where(beyond, low), high.where(beyond, middle)
-    (far, most), (near, least) = (closed_form(beta, logprobs, advantages, cost, args) for beta in (low, high))
+        _, distance = closed_form(middle, logprobs, advantages, cost, args)
+        low = torch.where(distance > args.delta, middle, low)
+        high = torch.where(distance > args.delta, high, middle)
+
+    far, most = closed_form(low, logprobs, advantages, cost, args)
+    near, least = closed_form(high, logprobs, advantages, cost, args)
     share = ((args.delta - least) / (most - least)).nan_to_num().clamp(0, 1)
     return near.lerp(far, share), least.lerp(most, share), high
 
@@ -496,12 +542,15 @@ def add_targets(batch: Tensors, cost: Tensor, args: Args) -> Tensors:
     """Give the batch GAE's estimates for the head, and a target policy for the actor. Returns the terms to log."""
     batch["estimates"] = normalize(batch["advantages"]) if args.norm_adv else batch["advantages"]
     logprobs = batch["logprobs"].double().log_softmax(-1)
-    advantages, taken = centred(batch["scores"], logprobs), F.one_hot(batch["actions"], args.num_actions)
+    advantages = centred(batch["scores"], logprobs)
     # Only good surprises count here. After a bad one mass would go to the cheapest neighbour, so noise would drift.
-    advantages += args.residual_share * taken * (batch["estimates"][..., None] - advantages).clamp_min(0)
+    surprises = (batch["estimates"][..., None] - advantages).clamp_min(0)
+    advantages += args.residual_share * F.one_hot(batch["actions"], len(cost)) * surprises
     advantages -= args.ent_coef * logprobs  # the entropy bonus
+
     targets, distance, beta = solve(logprobs.flatten(0, 1), advantages.flatten(0, 1), cost, args)
     batch["targets"] = targets.view_as(logprobs).float()
+
     # A target says where mass goes, but not how much that matters. So a state that gains more weighs more in the fit.
     gains = ((batch["targets"] - logprobs.exp()) * advantages).sum(-1)
     weights = gains.maximum(gains.abs().mean()) + 1e-12
@@ -511,8 +560,14 @@ def add_targets(batch: Tensors, cost: Tensor, args: Args) -> Tensors:
 
 def transport_cost(old: Tensor, new: Tensor, cost: Tensor) -> Tensor:
     """Estimates the mean Wasserstein distance of two policies: shared mass stays, and Sinkhorn routes the rest."""
-    lost, gained = (old - new).clamp_min(1e-30), (new - old).clamp_min(1e-30)
-    kernel, to = (-30 * cost / cost.max().clamp_min(1e-30)).exp(), gained
+    change = new - old
+    # In a smaller change, rounding leaves gains and losses unequal, and Sinkhorn's scales would then overflow.
+    change = change.where(change.abs().sum(-1, keepdim=True) > 1e-12, 0)
+    lost = (-change).clamp_min(1e-30)
+    gained = change.clamp_min(1e-30)
+
+    kernel = (-30 * cost / cost.max().clamp_min(1e-30)).exp()
+    to = gained
     for _ in range(50):
         away = lost / (to @ kernel.T)
         to = gained / (away @ kernel)
@@ -523,7 +578,12 @@ def transport_cost(old: Tensor, new: Tensor, cost: Tensor) -> Tensor:
 def movement(network: Network, batch: Tensors, cost: Tensor, args: Args) -> Tensors:
     """How far the update really moved the policy, on one minibatch: by the trust region's measure, and in mass."""
     minibatch = next(minibatches(batch, args))
-    old, new = (logits.double().log_softmax(-1) for logits in (minibatch["logprobs"], network(minibatch["frames"])[0]))
+    network.eval()
+    logits, _, _ = network(minibatch["frames"])
+    network.train()
+
+    old = minibatch["logprobs"].double().log_softmax(-1)
+    new = logits.double().log_softmax(-1)
     distance = kl_divergence(new.exp(), old) if args.algo == "kl" else transport_cost(old.exp(), new.exp(), cost)
     return {"realised_distance": distance, "common_distance": (old.exp() - new.exp()).abs().sum(-1).mean() / 2}
 
@@ -546,11 +606,12 @@ def policy_loss(logprobs: Tensor, minibatch: Tensors, args: Args) -> Tensor:
     One noisy return can send all of a state's mass to one action, and a network that fits that in full forgets. So a
     state drops out once the actions that should gain have risen by --clip-coef, in log-odds, over those that lose.
     """
-    targets, old = minibatch["targets"], minibatch["logprobs"]
-    shift = targets - old.exp()
+    old = minibatch["logprobs"]
+    shift = minibatch["targets"] - old.exp()
     mass = (shift.abs().sum(-1) / 2).clamp_min(0.01)  # a state with nothing to move stays, to hold the old policy
     risen = (shift * (logprobs - old)).sum(-1) / mass
-    return kl_divergence(targets, logprobs, minibatch["weights"] * (risen < args.clip_coef))
+    weights = torch.where(risen < args.clip_coef, minibatch["weights"], 0)
+    return kl_divergence(minibatch["targets"], logprobs, weights)
 
 
 def value_loss(values: Tensor, minibatch: Tensors, args: Args) -> Tensor:
@@ -565,7 +626,8 @@ def value_loss(values: Tensor, minibatch: Tensors, args: Args) -> Tensor:
 def agent_loss(network: Network, minibatch: Tensors, args: Args) -> tuple[Tensor, Tensors]:
     """The loss to minimise and the terms to log. A term added here reaches metrics.csv and TensorBoard."""
     logits, values, scores = network(minibatch["frames"])
-    logprobs, old = logits.log_softmax(-1), minibatch["logprobs"]
+    logprobs = logits.log_softmax(-1)
+    old = minibatch["logprobs"]
     predicted = centred(scores, old).gather(-1, minibatch["actions"][:, None]).squeeze(-1)
     terms = {
         "value_loss": value_loss(values, minibatch, args),
@@ -589,14 +651,25 @@ def minibatches(batch: Tensors, args: Args) -> Iterator[Tensors]:
     """One epoch: every (step, env) of the batch once, in random order."""
     order = torch.randperm(args.num_steps * args.num_envs, device=batch["frames"].device)
     for indices in show_if_slow(order.tensor_split(args.num_minibatches), "epoch"):
-        steps, envs = indices // args.num_envs, indices % args.num_envs
-        yield {name: tensor[steps, envs] for name, tensor in batch.items()}
+        steps = indices // args.num_envs
+        envs = indices % args.num_envs
+        minibatch = {name: tensor[steps, envs] for name, tensor in batch.items()}
+        if args.compile and len(order) % args.num_minibatches:
+            compile_for_any_length(minibatch)
+        yield minibatch
+
+
+def learning_rate(iteration: int, args: Args) -> float:
+    if args.anneal_lr:
+        return args.learning_rate * (1 - (iteration - 1) / num_iterations(args))
+    return args.learning_rate
 
 
 def optimizer_step(optimizer: torch.optim.Optimizer, iteration: int, args: Args) -> Tensor:
     """Clip, apply and clear the gradients of the optimizer's parameters. Returns their norm before clipping."""
     for group in optimizer.param_groups:  # a group with a rate of its own keeps it, annealed in proportion
-        group["lr"] = group.setdefault("share", group["lr"] / args.learning_rate) * learning_rate(iteration, args)
+        share = group.setdefault("share", group["lr"] / args.learning_rate)
+        group["lr"] = share * learning_rate(iteration, args)
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     norm = nn.utils.clip_grad_norm_(parameters, args.max_grad_norm)
     optimizer.step()
@@ -604,43 +677,212 @@ def optimizer_step(optimizer: torch.optim.Optimizer, iteration: int, args: Args)
     return norm
 
 
-def learning_rate(iteration: int, args: Args) -> float:
-    return args.learning_rate * (1 - (iteration - 1) / num_iterations(args) if args.anneal_lr else 1)
-
-
-def update(agent: Agent, batch: Tensors, loss_fn: Callable, iteration: int, args: Args) -> dict[str, float]:
+def update(agent: Agent, batch: Tensors, loss_fn: Callable, iteration: int, args: Args) -> Metrics:
     """PPO's epochs on `loss_fn`, which is agent_loss."""
     history = []
     for _ in range(args.update_epochs):
         for minibatch in minibatches(batch, args):
             loss, terms = loss_fn(agent.network, minibatch, args)
             loss.backward()
-            history.append({**terms, "grad_norm": optimizer_step(agent.optimizers[0], iteration, args)})
+            terms["grad_norm"] = optimizer_step(agent.optimizers[0], iteration, args)
+            history.append(terms)
         if args.target_kl is not None and history[-1]["approx_kl"] > args.target_kl:
             break
     return average(history)
 
 
+def diagnostics(batch: Tensors, iteration: int, args: Args) -> Metrics:
+    variance = batch["returns"].var(correction=0).item()
+    residual = batch["advantages"].var(correction=0).item()
+    return {
+        "explained_variance": 1 - residual / variance if variance else None,
+        "learning_rate": learning_rate(iteration, args),
+    }
+
+
 # ----------------------------------------------------------------------------------------------------------- train
 
 
-def train(args: Args) -> None:
-    with Run(args, f"{args.algo.upper()}, delta {args.delta:g}") as run:
-        agent = Agent(args, 1, run.device)
-        agent.add_optimizer(agent.network)
-        cost = make_cost(agent.envs.games, args).to(run.device)
-        step, loss_fn = compiled(policy_step, args, graph=True), compiled(agent_loss, args)
-        for iteration in run.iterations(agent):
+def train(given: Args) -> None:
+    args, device = prepare(given)
+    agent = Agent(args, 1, device)
+    agent.add_optimizer(agent.network)
+    cost = make_cost(agent.envs.games, args).to(device)
+    step = compiled(policy_step, args, graph=True)
+    loss_fn = compiled(agent_loss, args)
+
+    with open_run(given, [agent], f"{args.algo.upper()}, delta {args.delta:g}") as run:  # resumes, if it can
+        for iteration in run.remaining_iterations():
+            seed_everything(args.seed, iteration)  # so that a checkpoint needs no generator's state
             batch, episodes = collect_rollout(agent, step, args)
             solution = add_targets(batch, cost, args)
             losses = update(agent, batch, loss_fn, iteration, args)
-            terms = losses | solution | movement(agent.network, batch, cost, args)
-            run.log(agent, batch, episodes, terms)
+            moved = movement(agent.network, batch, cost, args)
+            run.log(agent, batch, episodes | losses | solution | moved | diagnostics(batch, iteration, args))
+            run.end_iteration()  # writes the log, and a checkpoint when one is due
 
 
 # ========================================================================================================== support
-# The algorithm ends here, and you can stop reading. Nothing below needs to change when you edit it.
-# It is the same in every Procgen script: envs, the GPU's code, settings, checkpoints, logs and the command line.
+# The algorithm ends here, and you can stop reading. Of the above, the support uses ALGORITHM, Args.check(), the task
+# and run flags, Envs.games, Network(args, spaces), Agent and train(). You can change or delete anything else.
+# The first two parts are this script's own. They read --cost, and use Args.cost and Args.file_costs.
+
+# ------------------------------------------------------------------------------------------------------ named costs
+
+
+def key_combos(games: "Games") -> list[tuple[str, ...]]:
+    """The keys that each action holds, if the env says."""
+    if isinstance(games, ProcgenGames):
+        return games.instances[0].get_combos()
+    env = games.games[0].env.unwrapped if isinstance(games, GymnasiumGames) else games
+    return env.get_combos() if hasattr(env, "get_combos") else []
+
+
+def usual_cost(games: "Games") -> str:
+    return "joystick" if key_combos(games) else "zero-one"
+
+
+def settle_cost(args: Args) -> None:
+    """Give --cost one spelling, and a file's numbers to the settings, so that two runs' costs can be compared."""
+    name = (args.cost or "").lower().replace("_", "-")
+    if not args.cost:
+        args.cost = None
+        args.file_costs = None
+    elif name in ("joystick", "zero-one"):
+        task, _ = tasks_of(args)
+        with contextlib.closing(make_games(Group("train", task, 1, 0))) as games:
+            args.cost = None if name == usual_cost(games) else name
+        args.file_costs = None
+    else:
+        args.file_costs = costs_of_file(args.cost, args)
+
+
+# ------------------------------------------------------------------------------------------------------- cost files
+
+Matrix = list[list[float]]
+LARGEST_COST_FILE = 16 * 2**20  # characters, which is enough for 800 actions at full precision
+
+
+@dataclass
+class Line:
+    """A line of a cost file that holds something."""
+
+    number: int
+    cells: list[str]
+
+    @property
+    def count(self) -> int:
+        """How many of its cells are numbers."""
+        return sum(as_number(cell) is not None for cell in self.cells)
+
+
+def as_number(cell: str) -> float | None:
+    """Reads 1.5 and 1,5. But 1,500 could be either of two numbers."""
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+        return None
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def split_lines(text: str, separator: str) -> list[Line]:
+    trimmed = [line.strip(",; \t") for line in text.split("\n")]
+    rows = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
+    return [Line(number, [cell.strip() for cell in row]) for number, row in enumerate(rows, 1) if any(row)]
+
+
+def read_lines(path: str) -> list[Line]:
+    """The file without its # comments, split at the separator that gives the most numbers."""
+    try:
+        with open(Path(path).expanduser(), encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_COST_FILE + 1)
+        require(len(text) <= LARGEST_COST_FILE, f"the cost file {path} is over {LARGEST_COST_FILE // 2**20} MB")
+        text = re.sub(r'("[^"\n]*")|#.*', r"\1", text)
+        start = text[: csv.field_size_limit()]
+        separator = max(";\t, ", key=lambda sign: sum(line.count for line in split_lines(start, sign)))
+        return split_lines(text, separator)
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise RunError(f"the cost file {path} cannot be read as a table in UTF-8 text: {error}") from error
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether these number the actions, from 0 or from 1."""
+    return any(cells == [str(first + i) for i in range(len(cells))] for first in (0, 1))
+
+
+def find_table(lines: list[Line], path: str) -> tuple[list[str], list[Line]]:
+    """The header, if there is one, and the rows of costs. Titles above them and notes below them are left out."""
+    numeric = [line for line in lines if line.count >= 2]
+    require(numeric, f"{path} holds no row of costs")
+    [(width, _)] = Counter(len(line.cells) for line in numeric).most_common(1)
+    numeric = [line for line in numeric if len(line.cells) in (width, line.count)]
+    above = [line for line in lines if line.number < numeric[0].number]
+    rows = [line for line in lines if numeric[0].number <= line.number <= numeric[-1].number]
+
+    top = rows[0].cells
+    if as_number(top[0]) is None:
+        top = top[1:]
+    if len(top) == len(rows) - 1 and counts_up(top):
+        return top, rows[1:]
+    return above[-1].cells if above else [], rows
+
+
+def read_cost(cell: str, on_diagonal: bool, place: str) -> float:
+    cost = as_number(cell)
+    if cost is None:
+        raise RunError(f"{place}: {cell!r:.40} is not a number. Write one like 1500 or 1.5.")
+    require(0 <= cost < math.inf, f"{place}: a cost must be finite and 0 or more, not {cell}")
+    require(cost == 0 or not on_diagonal, f"{place}: the diagonal must be 0, not {cell}")
+    return cost
+
+
+def read_cost_matrix(path: str) -> Matrix:
+    """A square table, one row a line. A header and a first column may give the actions' names or numbers."""
+    header, rows = find_table(read_lines(path), path)
+    [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
+    names = [row.cells[0].lower() for row in rows]
+    has_names = sum(as_number(name) is None for name in names) > len(names) / 2
+    has_numbers = width == len(rows) + 1 and counts_up(names)
+    first = 1 if has_names or has_numbers else 0  # the first column of costs
+    size = width - first
+    header = [name.lower() for name in header[-size:]]
+
+    matrix = []
+    for i, (name, row) in enumerate(zip(names, rows)):
+        place = f"{path}, line {row.number}"
+        require(i < size, f"{place} is row {i + 1}, but the rows have only {size} costs. Start a note with #.")
+        require(len(row.cells) == width, f"{place} has {len(row.cells)} entries, where other rows have {width}")
+        misplaced = has_names and name in header and header.index(name) != i
+        require(not misplaced, f"{place}: row {i + 1} is {name!r}. Give rows the header's order, the env's.")
+        cells = enumerate(row.cells[first:])
+        matrix.append([read_cost(cell, i == j, f"{place}, column {first + j + 1}") for j, cell in cells])
+
+    extent = f"lines {rows[0].number} to {rows[-1].number}"
+    require(len(rows) == size, f"{path}, {extent}: {len(rows)} rows of {size} costs are not a square")
+    return matrix
+
+
+def costs_of_file(path: str, args: Args) -> dict[str, Matrix]:
+    """What the file holds now, so that a run can tell an edit. If it is gone, what the run kept of it."""
+    if not os.path.exists(os.path.expanduser(path)):
+        kept = args.file_costs
+        if kept is None and has_checkpoint(args.run_dir):
+            kept = read_run(str(args.run_dir))["config"]["settings"].get("file_costs")
+        if kept and path in kept:
+            return kept
+    return {path: read_cost_matrix(path)}
+
+
+def file_cost(file_costs: dict[str, Matrix], num_actions: int) -> Tensor:
+    [(path, matrix)] = file_costs.items()
+    size = len(matrix)
+    require(size == num_actions, f"{path} has {size} x {size} costs, but the env has {num_actions} actions")
+    return torch.tensor(matrix, dtype=torch.float64)
+
+
+# ----------------------------------------------------------------------------------------------------------- basics
+# From here on, every Procgen script is the same: envs, the GPU's code, settings, checkpoints, logs, the command line.
 
 SOURCE = Path(__file__).read_bytes().decode()  # as it was imported, whatever is edited while it runs
 VERSION = hashlib.sha256(SOURCE.encode()).hexdigest()
@@ -661,150 +903,551 @@ def say(message: str) -> None:
         sys.stdout.flush()
 
 
-def show_if_slow(items: Any, name: str) -> tqdm:
+def show_if_slow(items: Iterable, name: str) -> tqdm:
     return tqdm(items, desc=name, leave=False, delay=2, disable=None)
-
-
-def seed_everything(*keys: int) -> None:
-    for seed in (random.seed, np.random.seed, torch.manual_seed):
-        seed(derive_seed(*keys))
 
 
 def derive_seed(*keys: int) -> int:
     """An independent seed for each tuple of keys, below 2^31."""
-    return int(np.random.SeedSequence(keys[0], spawn_key=keys[1:]).generate_state(1)[0] >> 1)
+    sequence = np.random.SeedSequence(keys[0], spawn_key=keys[1:])
+    return int(sequence.generate_state(1)[0] >> 1)
+
+
+def seed_everything(*keys: int) -> None:
+    seed = derive_seed(*keys)
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+@contextlib.contextmanager
+def own_generators(*keys: int) -> Iterator[None]:
+    """For an env's code, which may draw from the global generators or seed them. Ours come back afterwards."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(gpus):
+        seed = derive_seed(*keys)
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def steps_per_iteration(args: Args) -> int:
+    return args.num_envs * args.num_steps
 
 
 def num_iterations(args: Args) -> int:
-    return args.total_timesteps // (args.num_envs * args.num_steps)
+    return args.total_timesteps // steps_per_iteration(args)
 
 
-def average(history: list[Tensors]) -> dict[str, float]:
+def average(history: list[Tensors]) -> Metrics:
     """Each term's mean over the minibatches that have it. This is where an update waits for the GPU."""
-    names = list(dict.fromkeys(itertools.chain(*history)))
-    means = torch.stack([torch.stack([terms[name] for terms in history if name in terms]).mean() for name in names])
-    return dict(zip(names, means.tolist()))
+    columns = defaultdict(list)
+    for terms in history:
+        for name, term in terms.items():
+            columns[name].append(term)
+    means = torch.stack([torch.stack(column).mean() for column in columns.values()])
+    return dict(zip(columns, means.tolist()))
 
 
-# ------------------------------------------------------------------------------------------------------------ games
+# ------------------------------------------------------------------------------------------------------------ tasks
+
+ALL_LEVELS = 2**31 - 1
+LEVEL_OPTIONS = ("start_level", "num_levels")
+PROCGEN_OPTIONS = {  # with Procgen's defaults
+    "use_backgrounds": True,
+    "restrict_themes": False,
+    "use_monochrome_assets": False,
+    "paint_vel_info": False,
+    "center_agent": True,
+    "use_sequential_levels": False,
+}
+GAMES_WITH_MODE = {
+    "easy": ENV_NAMES,
+    "hard": ENV_NAMES,
+    "extreme": ["chaser", "dodgeball", "leaper", "starpilot"],
+    "memory": ["caveflyer", "dodgeball", "heist", "jumper", "maze", "miner"],
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that decides what an env plays. A run has one task for training and one for testing."""
+
+    env_id: str
+    distribution_mode: str | None = None
+    """None for a Gymnasium env"""
+    start_level: int = 0
+    num_levels: int = 0
+    """0 is all levels"""
+    options: Options = field(default_factory=dict)
+    """Procgen's options that are not at their default, or keywords for gymnasium.make"""
+    frame_max: int | None = None
 
 
 def is_gymnasium(env_id: str) -> bool:
     return bool(re.search(r"(?i):|-v\d+$", env_id))
 
 
-def make_games(args: Args, *groups: tuple[int, int, int, int], **options: Any) -> Any:
-    """Envs that step together. Each group is (envs, seed, first level, number of levels)."""
+def tasks_of(args: Args) -> tuple[Task, Task]:
+    """The training task and the test task."""
     if is_gymnasium(args.env_id):
-        return GymnasiumGames(args, *groups)
-    options |= {"env_name": args.env_id, "distribution_mode": args.distribution_mode}
-    cores = len(os.sched_getaffinity(0)) if torch.cuda.is_initialized() else torch.get_num_threads()
-    threads = min(cores, 16) if torch.cuda.is_initialized() or cores > 4 else 0  # or they fight torch's, which spin
+        limit = {"max_episode_steps": args.max_episode_steps} if args.max_episode_steps else {}
+        task = Task(args.env_id, options=limit, frame_max=args.frame_max)
+    else:
+        task = Task(args.env_id, args.distribution_mode)
+    task = with_options(task, args.env_options)
+
+    levels = {"start_level": args.start_level if args.num_levels else 0, "num_levels": args.num_levels}
+    return with_options(task, levels), with_options(task, args.test_env_options)
+
+
+def with_options(task: Task, options: Options) -> Task:
+    """`task` with these options changed. What would make Procgen abort the process is refused."""
+    for key, value in options.items():
+        if key in LEVEL_OPTIONS:
+            whole = type(value) in (int, float) and value >= 0 and value % 1 == 0
+            require(whole, f"{key} must be a whole number, 0 or more, not {value!r}")
+            task = replace(task, **{key: int(value)})  # type: ignore[arg-type]
+        elif is_gymnasium(task.env_id):
+            task = replace(task, options=task.options | {key: value})
+        elif key == "distribution_mode":
+            task = replace(task, distribution_mode=str(value).lower())
+        else:
+            task = with_procgen_option(task, key, value)
+
+    if task.start_level and not task.num_levels:  # all levels from that one on; Procgen would ignore the start
+        task = replace(task, num_levels=max(1, ALL_LEVELS - task.start_level))
+    require(task.start_level + task.num_levels <= ALL_LEVELS, "--start-level + --num-levels must be below 2^31")
+    if not is_gymnasium(task.env_id):
+        mode = str(task.distribution_mode)
+        require(mode in GAMES_WITH_MODE, f"distribution_mode {mode!r} is not one of: {', '.join(GAMES_WITH_MODE)}")
+        games = f"one of Procgen's games with distribution mode {mode}: {', '.join(GAMES_WITH_MODE[mode])}"
+        require(task.env_id in GAMES_WITH_MODE[mode], f"--env-id {task.env_id!r} is neither module:Name-v0 nor {games}")
+    return task
+
+
+def with_procgen_option(task: Task, key: str, value: Any) -> Task:
+    choices = (
+        f"Choose from: {', '.join(PROCGEN_OPTIONS)}; for test envs also distribution_mode, start_level, num_levels"
+    )
+    require(key != "use_generated_assets", f"Procgen cannot save a game with use_generated_assets. {choices}")
+    require(key in PROCGEN_OPTIONS, f"Procgen has no option {key!r}. {choices}")
+    require(value in (True, False), f"{key} must be True or False, not {value!r}")
+    options = task.options | {key: bool(value)}
+    return replace(task, options={name: on for name, on in options.items() if on != PROCGEN_OPTIONS[name]})
+
+
+# ------------------------------------------------------------------------------------------------------------ games
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What an env shows and takes. The defaults are Procgen's."""
+
+    frame_shape: tuple[int, ...] = (64, 64, 3)
+    """as the env gives a frame"""
+    frame_max: int = 255
+    num_actions: int = 15
+    first_action: int = 0
+
+    @property
+    def pixels(self) -> tuple[int, ...]:
+        """(height, width, colours), as the network gets a frame."""
+        return self.as_pixels(np.zeros(self.frame_shape, np.uint8)).shape
+
+    def as_pixels(self, frames: Any) -> np.ndarray:
+        """Frames as the env gives them, to (..., height, width, colours) in 0..255. A stack becomes more colours."""
+        frames = np.asarray(frames)
+        shape = self.frame_shape
+        in_range = frames.dtype.kind != "f" and 0 <= frames.min() and frames.max() <= self.frame_max
+        if not in_range or frames.shape[-len(shape) :] != shape:
+            given = f"{frames.dtype} from {frames.min():g} to {frames.max():g}, shaped {frames.shape}"
+            raise RunError(f"frames must be whole numbers from 0 to {self.frame_max}, shaped {shape}, not {given}")
+
+        if len(shape) == 4:  # (stack, height, width, colours)
+            frames = np.concatenate(list(np.moveaxis(frames, -4, 0)), -1)
+        elif len(shape) == 2:  # (height, width)
+            frames = frames[..., None]
+        elif shape[0] < shape[2]:  # (colours, height, width)
+            frames = np.moveaxis(frames, -3, -1)
+        if self.frame_max != 255:
+            frames = frames * (255 / self.frame_max) + 0.5
+        return frames.astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some envs that play one task."""
+
+    name: str
+    task: Task
+    num_envs: int
+    seed: int
+
+
+@dataclass
+class Observation:
+    """What all the envs show after an action. An env whose episode has ended already shows the next one."""
+
+    frames: np.ndarray
+    """(envs, height, width, colours), uint8"""
+    rewards: np.ndarray
+    """(envs,): the action's raw reward"""
+    dones: np.ndarray
+    """(envs,): whether the action ended an episode"""
+    levels: np.ndarray
+    """(envs,): the level that each frame is from"""
+    cut_off: dict[int, np.ndarray] = field(default_factory=dict)
+    """the envs whose episode a time limit ended, each with that episode's last frame"""
+
+
+class Games(Protocol):
+    """Envs that step together, in the order of their groups, and reset themselves."""
+
+    groups: list[Group]
+    spaces: Spaces
+    has_levels: bool
+    """whether a level's number decides how an episode starts"""
+
+    def observe(self) -> Observation:
+        """Waits for the last act()."""
+
+    def act(self, actions: np.ndarray) -> None:
+        """Starts a step with (envs,) actions, counted from 0."""
+
+    def state_dict(self) -> list[Tensor]:
+        """Each env's state, as bytes."""
+
+    def load_state_dict(self, states: list[Tensor]) -> None:
+        """Puts each env back in such a state."""
+
+    def close(self) -> None:
+        """Frees the envs."""
+
+
+def make_games(*groups: Group, **options: Any) -> Games:
+    """`options` change every group's task, as in make_games(train, test, use_backgrounds=False)."""
+    changed = [replace(group, task=with_options(group.task, options)) for group in groups]
+    if is_gymnasium(changed[0].task.env_id):
+        return GymnasiumGames(changed)
+    return ProcgenGames(changed)
+
+
+def bytes_to_tensor(data: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def tensor_to_bytes(tensor: Tensor) -> bytes:
+    return tensor.cpu().numpy().tobytes()
+
+
+def procgen_keywords(task: Task) -> Options:
+    """ProcgenGym3Env's, but for the levels."""
+    return {"env_name": task.env_id, "distribution_mode": task.distribution_mode, **task.options}
+
+
+def procgen_threads() -> int:
+    """On a GPU, this process's share of the cores. On a few CPU cores none, or they fight torch's, which spin."""
+    if torch.cuda.is_initialized():
+        share = os.environ.get("OMP_NUM_THREADS", "")  # a sweep sets it for each worker
+        cores = int(share) if share.isdecimal() else len(os.sched_getaffinity(0))
+        return min(cores, 16)
+    cores = torch.get_num_threads()
+    return min(cores, 16) if cores > 4 else 0
+
+
+def make_procgen(groups: list[Group]) -> ProcgenGym3Env:
+    """One instance for groups that differ only in their levels, which a game's state holds."""
+    keywords = procgen_keywords(groups[0].task)
+    num_envs = sum(group.num_envs for group in groups)
     try:
-        games = ProcgenGym3Env(sum(group[0] for group in groups), rand_seed=0, **{"num_threads": threads} | options)
+        instance = ProcgenGym3Env(num_envs, rand_seed=0, num_threads=procgen_threads(), **keywords)
     except OSError as error:
         raise RunError(f"Procgen cannot load: {error}. Fix: sudo apt-get install libgl1 libglib2.0-0") from error
-    # A game's state holds its range of levels, so one Procgen instance can step all the groups.
-    parts = (ProcgenGym3Env(n, rand_seed=s, start_level=a, num_levels=b, **options) for n, s, a, b in groups if n)
-    games.set_state([state for part in parts for state in part.get_state()])
-    return games
+
+    states = []
+    for group in groups:
+        levels = {"start_level": group.task.start_level, "num_levels": group.task.num_levels}
+        states += ProcgenGym3Env(group.num_envs, rand_seed=group.seed, **levels, **keywords).get_state()
+    instance.set_state(states)
+    return instance
+
+
+class ProcgenGames:
+    """Games on Procgen. Groups with other options need an instance of their own, since an instance caches images."""
+
+    def __init__(self, groups: list[Group]) -> None:
+        self.groups = groups
+        self.spaces = Spaces()
+        self.has_levels = True
+        played = [group for group in groups if group.num_envs]
+        runs = itertools.groupby(played, lambda group: procgen_keywords(group.task))
+        self.instances = [make_procgen(list(alike)) for _, alike in runs]
+
+    def shares(self) -> Iterator[tuple[ProcgenGym3Env, slice]]:
+        """Each instance, with the envs that it steps."""
+        start = 0
+        for instance in self.instances:
+            yield instance, slice(start, start + instance.num)
+            start += instance.num
+
+    def observe(self) -> Observation:
+        parts = []
+        for instance in self.instances:
+            rewards, observation, dones = instance.observe()
+            levels = instance._info["level_seed"].copy()  # get_info() would build a dict for each env at every step
+            parts.append((observation["rgb"], rewards, dones, levels))
+        if len(parts) == 1:
+            return Observation(*parts[0])
+        return Observation(*map(np.concatenate, zip(*parts)))  # type: ignore[arg-type]
+
+    def act(self, actions: np.ndarray) -> None:
+        for instance, envs in self.shares():
+            instance.act(actions[envs])
+
+    def state_dict(self) -> list[Tensor]:
+        return [bytes_to_tensor(state) for instance in self.instances for state in instance.get_state()]
+
+    def load_state_dict(self, states: list[Tensor]) -> None:
+        for instance, envs in self.shares():
+            instance.set_state([tensor_to_bytes(state) for state in states[envs]])
+
+    def close(self) -> None:
+        for instance in self.instances:
+            instance.close()
+
+
+# -------------------------------------------------------------------------------------------------- Gymnasium's envs
+
+DEFAULT_EPISODE_STEPS = 27_000  # the usual limit on Atari
 
 
 def registered_id(env_id: str) -> str:
     """The id in Gymnasium's spelling. The module of module:Name-v0 is imported, from the current folder too."""
     module, colon, name = env_id.strip().rpartition(":")
-    sys.path += {os.getcwd()} - set(sys.path) if module else []
+    if module and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     try:
-        importlib.import_module(module or ("ale_py" if name.lower().startswith("ale/") else "gymnasium"))
-        return module + colon + gym.spec({known.lower(): known for known in gym.registry}.get(name.lower(), name)).id
+        if module:
+            importlib.import_module(module)
+        elif name.lower().startswith("ale/"):
+            importlib.import_module("ale_py")
+        spellings = {known.lower(): known for known in gym.registry}
+        return module + colon + gym.spec(spellings.get(name.lower(), name)).id
     except (gym.error.Error, ImportError) as error:
         fix = "Write module:Name-v0, where the module is installed or in this folder, and calls gymnasium.register."
         raise RunError(f"--env-id {env_id}: {str(error).rstrip('. ')}. {fix}") from error
 
 
-def as_pixels(frames: Any, args: Args) -> np.ndarray:
-    """Frames as the env gives them, to (..., height, width, colours) in 0..255. A stack becomes more colours."""
-    frames, shape, most = np.asarray(frames), args.frame_shape, args.frame_max or 255
-    if frames.shape[-len(shape) :] != shape or frames.dtype.kind == "f" or frames.min() < 0 or frames.max() > most:
-        given = f"{frames.dtype} from {frames.min():g} to {frames.max():g}, shaped {frames.shape}"
-        raise RunError(f"frames of {args.env_id} must be whole numbers from 0 to {most}, shaped {shape}, not {given}")
-    if len(shape) == 4:  # (stack, height, width, colours)
-        frames = np.concatenate(list(np.moveaxis(frames, -4, 0)), -1)
-    elif len(shape) == 2 or shape[0] < shape[2]:  # no axis for colours, or the first
-        frames = frames[..., None] if len(shape) == 2 else np.moveaxis(frames, -3, -1)
-    return (frames if most == 255 else frames * (255 / most) + 0.5).astype(np.uint8)
+def make_env(env_id: str, options: Options) -> gym.Env:
+    """gymnasium.make, with a time limit for an env that has none."""
+    spec = gym.spec(registered_id(env_id).rpartition(":")[2])
+    limit: Options = {"max_episode_steps": spec.max_episode_steps or DEFAULT_EPISODE_STEPS}
+    try:
+        return gym.make(env_id, **(limit | options))
+    except (TypeError, ValueError, KeyError, AssertionError) as error:
+        if not options:
+            raise
+        creator: Any = spec.entry_point
+        if isinstance(creator, str):
+            creator = gym.envs.registration.load_env_creator(creator)
+        choices = ", ".join([*inspect.signature(creator).parameters, *limit])
+        raise RunError(f"{env_id} refuses the options {options} ({error!r:.160}). It takes: {choices}") from error
+
+
+def normalisers(env: gym.Env) -> Iterator[Any]:
+    """The env's wrappers that learn statistics as it plays."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+            yield env
+        env = env.env
+
+
+def get_statistics(env: gym.Env) -> list[dict[str, Any]]:
+    """What those wrappers have learned, as plain numbers."""
+    statistics = []
+    for wrapper in normalisers(env):
+        if isinstance(wrapper, gym.wrappers.NormalizeReward):
+            values = vars(wrapper.return_rms) | {"discounted_reward": wrapper.discounted_reward}
+        else:
+            values = vars(wrapper.obs_rms)
+        arrays = {name: np.asarray(value) for name, value in values.items()}
+        statistics.append({name: [array.tolist(), array.dtype.name] for name, array in arrays.items()})
+    return statistics
+
+
+def set_statistics(env: gym.Env, statistics: list[dict[str, Any]]) -> None:
+    for wrapper, saved in zip(normalisers(env), statistics):
+        values = {name: np.array(numbers, dtype) for name, (numbers, dtype) in saved.items()}
+        count = values.pop("count").item()
+        if isinstance(wrapper, gym.wrappers.NormalizeReward):
+            wrapper.discounted_reward = values.pop("discounted_reward")
+            vars(wrapper.return_rms).update(values, count=count)
+        else:
+            vars(wrapper.obs_rms).update(values, count=count)
+
+
+def spaces_of(env: gym.Env, task: Task) -> Spaces:
+    frames: Any = env.observation_space
+    actions: Any = env.action_space
+    images = isinstance(frames, gym.spaces.Box) and frames.dtype == np.uint8 and 2 <= len(frames.shape) <= 4
+    require(images, f"{task.env_id} gives {frames!s:.80}. Wrap it to give uint8 images, or stacks of them.")
+    require(isinstance(actions, gym.spaces.Discrete), f"{task.env_id} takes {actions}. Wrap it to take Discrete.")
+    return Spaces(frames.shape, task.frame_max or int(frames.high.max()), int(actions.n), int(actions.start))
+
+
+def follows_its_seed(env: gym.Env) -> bool:
+    """Whether two resets with one seed give one frame. Several seeds are tried, since an env may have few starts."""
+    for seed in range(8):
+        with own_generators(seed, 0):
+            first = np.array(env.reset(seed=seed)[0])
+        with own_generators(seed, 1):
+            second = np.array(env.reset(seed=seed)[0])
+        if not np.array_equal(first, second):
+            return False
+    return True
+
+
+@dataclass
+class Episode:
+    """Where a Gymnasium env stands. Its state cannot be saved, so a run that resumes replays the episode."""
+
+    levels: list[int]
+    """the first of the levels to draw from, and their number"""
+    key: list[int]
+    """the group's seed, and the env's place in it"""
+    episode: int = 0
+    actions: list[int] = field(default_factory=list)
+    statistics: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def level(self) -> int:
+        start, count = self.levels
+        return start + derive_seed(*self.key, self.episode) % count
+
+
+class GymnasiumGame:
+    """One Gymnasium env in mid-episode. A level is the seed given to reset."""
+
+    def __init__(self, env: gym.Env, group: Group, place: int) -> None:
+        self.env = env
+        self.name = f"the {group.name} env {group.task.env_id}"
+        self.spaces = spaces_of(env, group.task)
+        self.now = Episode([group.task.start_level, group.task.num_levels or ALL_LEVELS], [group.seed, place])
+        self.level = self.now.level
+        self.frame = np.zeros(self.spaces.pixels, np.uint8)
+        self.reward = np.float32(0)
+        self.done = True
+        self.last_frame: np.ndarray | None = None  # of an episode that a time limit has just ended
+
+    def start(self, episode: Episode) -> None:
+        self.now = episode
+        self.level = episode.level
+        with own_generators(*episode.key, episode.episode, 0):
+            frame, _ = self.env.reset(seed=self.level)
+        self.frame = self.spaces.as_pixels(frame)
+
+    def step(self, action: int) -> None:
+        frame, reward, terminated, truncated, _ = self.env.step(action)
+        self.now.actions.append(action)
+        self.frame = self.spaces.as_pixels(frame)
+        self.reward = np.float32(reward)  # type: ignore[arg-type]
+        require(np.isfinite(self.reward), f"{self.name} gave a reward of {reward} on level {self.level}")
+
+        self.done = terminated or truncated
+        self.last_frame = self.frame if truncated and not terminated else None
+        if self.done:
+            self.start(Episode(self.now.levels, self.now.key, self.now.episode + 1))
+
+    def get_state(self) -> bytes:
+        episode = replace(self.now, statistics=get_statistics(self.env))
+        return json.dumps([asdict(episode), zlib.crc32(self.frame.tobytes())]).encode()
+
+    def set_state(self, state: bytes) -> bool:
+        """Returns whether the replay led to the saved frame."""
+        saved, checksum = json.loads(state)
+        episode = Episode(**saved)
+        self.start(replace(episode, actions=[]))
+        for action in episode.actions:
+            self.step(action)
+        set_statistics(self.env, episode.statistics)
+        return self.now.episode == episode.episode and zlib.crc32(self.frame.tobytes()) == checksum
 
 
 class GymnasiumGames:
-    """Gymnasium envs with Procgen's interface. A level is the seed given to reset.
+    """Games on Gymnasium envs, which step one after another."""
 
-    A game's state is its range of levels, the number of its episode and the actions since, which set_state replays.
-    """
+    def __init__(self, groups: list[Group]) -> None:
+        self.groups = groups
+        self.has_levels = True
+        self.games: list[GymnasiumGame] = []
+        self.stack = contextlib.ExitStack()
+        weakref.finalize(self, self.stack.close)  # for a run that is refused before it starts
+        for group in groups:
+            for place in range(group.num_envs):
+                self.games.append(self.make_game(group, place))
 
-    def __init__(self, args: Args, *groups: tuple[int, int, int, int]) -> None:
-        self.args, stack = args, contextlib.ExitStack()
-        self.close = weakref.finalize(self, stack.close)
-        self.games: list[dict] = [
-            {"levels": [start, count] if count else [0, 2**31 - 1], "key": [seed, i], "episode": 0}
-            for num, seed, start, count in groups
-            for i in range(num)
-        ]
-        limit = args.max_episode_steps or gym.spec(args.env_id.rpartition(":")[2]).max_episode_steps or 27_000
-        self.envs: list[Any] = [stack.enter_context(gym.make(args.env_id, limit)) for _ in self.games]
-        frames, actions = self.envs[0].observation_space, self.envs[0].action_space
-        images = isinstance(frames, gym.spaces.Box) and frames.dtype == np.uint8 and 2 <= len(frames.shape) <= 4
-        require(images, f"{args.env_id} gives {frames!s:.80}. Wrap it to give uint8 images, or stacks of them.")
-        require(isinstance(actions, gym.spaces.Discrete), f"{args.env_id} takes {actions}. Wrap it to take Discrete.")
-        args.frame_shape, args.frame_max = frames.shape, args.frame_max or int(frames.high.max())
-        args.num_actions, args.first_action = int(actions.n), int(actions.start)
-        self.frames = np.stack([self.start(i) for i in range(len(self.games))])
-        self.rewards, self.first = np.zeros(len(self.games), np.float32), np.ones(len(self.games), bool)
-        self.cut_off: list[tuple[int, np.ndarray]] = []  # the envs that have just met a time limit, with last frames
+        self.spaces = self.games[0].spaces
+        for game in self.games:
+            require(game.spaces == self.spaces, f"{game.name} has {game.spaces}, but training has {self.spaces}")
+            game.start(game.now)
 
-    def start(self, i: int, skip: int = 0) -> np.ndarray:
-        game = self.games[i]
-        game["episode"], game["actions"], (lowest, count) = game["episode"] + skip, [], game["levels"]
-        frame, _ = self.envs[i].reset(seed=lowest + derive_seed(*game["key"], game["episode"]) % count)
-        return as_pixels(frame, self.args)
+    def make_game(self, group: Group, place: int) -> GymnasiumGame:
+        with own_generators(group.seed, place):
+            env = self.stack.enter_context(make_env(group.task.env_id, group.task.options))
+        game = GymnasiumGame(env, group, place)
+        if place == 0 and not follows_its_seed(env):
+            self.has_levels = False
+            problem = f"{game.name} ignores the seed given to reset, so it has no fixed set of levels"
+            require(not group.task.num_levels, f"{problem}. Make reset follow its seed, or use --num-levels 0.")
+        return game
 
-    def step(self, i: int, action: int) -> None:
-        frame, self.rewards[i], terminated, truncated, _ = self.envs[i].step(action)
-        self.games[i]["actions"].append(action)
-        self.first[i], frame = terminated or truncated, as_pixels(frame, self.args)
-        self.cut_off += [(i, frame)] if truncated and not terminated else []
-        self.frames[i] = self.start(i, skip=1) if self.first[i] else frame
-
-    def observe(self) -> tuple[np.ndarray, dict[str, Any], np.ndarray]:
-        return self.rewards.copy(), {"rgb": self.frames.copy(), "cut_off": self.cut_off}, self.first.copy()
+    def observe(self) -> Observation:
+        return Observation(
+            frames=np.stack([game.frame for game in self.games]),
+            rewards=np.array([game.reward for game in self.games], np.float32),
+            dones=np.array([game.done for game in self.games], bool),
+            levels=np.array([game.level for game in self.games]),
+            cut_off={i: game.last_frame for i, game in enumerate(self.games) if game.last_frame is not None},
+        )
 
     def act(self, actions: np.ndarray) -> None:
-        self.cut_off = []
-        for i, action in enumerate((actions + self.args.first_action).tolist()):
-            self.step(i, action)
+        for game, action in zip(self.games, actions.tolist()):
+            game.step(action + self.spaces.first_action)
 
-    def get_state(self) -> list[bytes]:
-        return [json.dumps([game, zlib.crc32(x.tobytes())]).encode() for game, x in zip(self.games, self.frames)]
+    def state_dict(self) -> list[Tensor]:
+        return [bytes_to_tensor(game.get_state()) for game in self.games]
 
-    def set_state(self, states: list[bytes]) -> None:
-        for i, state in enumerate(states):
-            self.games[i] = json.loads(state)[0]
-            actions, self.frames[i] = self.games[i]["actions"], self.start(i)
-            for action in actions:
-                self.step(i, action)
-        if self.get_state() != states:
-            say(f"warning: {self.args.env_id} does not repeat itself from its seed, so resuming is not exact")
+    def load_state_dict(self, states: list[Tensor]) -> None:
+        repeated = [game.set_state(tensor_to_bytes(state)) for game, state in zip(self.games, states)]
+        if not all(repeated):
+            say(f"warning: {self.groups[0].task.env_id} does not repeat itself from its seed, so resuming is not exact")
+
+    def close(self) -> None:
+        self.stack.close()
 
 
 # ---------------------------------------------------------------------------------------------------- compiled code
 
 
 class PaddedConv(nn.Conv2d):
+    """nn.Conv2d, which on a GPU pads its input to the eight channels that cuDNN's fast kernels need."""
+
     def forward(self, x: Tensor) -> Tensor:
-        if not (x.is_cuda and torch.compiler.is_compiling()):
-            return super().forward(x)
-        zeros = (0, 8 - x.shape[1])  # cuDNN's fast kernels need eight channels
-        x, weight = (F.pad(t.permute(0, 2, 3, 1), zeros).permute(0, 3, 1, 2) for t in (x, self.weight))
-        return self._conv_forward(x, weight, self.bias)
+        if x.is_cuda and torch.compiler.is_compiling():
+            return self._conv_forward(self.padded(x), self.padded(self.weight), self.bias)
+        return super().forward(x)
+
+    def padded(self, x: Tensor) -> Tensor:
+        channels_last = x.permute(0, 2, 3, 1)
+        return F.pad(channels_last, (0, 8 - self.in_channels)).permute(0, 3, 1, 2)
 
 
 class CompiledPool(torch.autograd.Function):
@@ -820,14 +1463,20 @@ class CompiledPool(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         size, stride, padding, height, width = ctx.sizes
-        gradient, winners = gradient.permute(0, 2, 3, 1), ctx.saved_tensors[0].permute(0, 2, 3, 1)
-        y, x = torch.arange(height, device=gradient.device)[:, None], torch.arange(width, device=gradient.device)
+        gradient = gradient.permute(0, 2, 3, 1)
+        winners = ctx.saved_tensors[0].permute(0, 2, 3, 1)
+        y = torch.arange(height, device=gradient.device)[:, None]
+        x = torch.arange(width, device=gradient.device)
+
         total: Any = 0
-        for up, left in itertools.product(range(math.ceil(size / stride)), repeat=2):
-            i, j = (y + padding) // stride - up, (x + padding) // stride - left
-            row, column = i.clamp(0, gradient.shape[1] - 1), j.clamp(0, gradient.shape[2] - 1)
-            won = (winners[:, row, column] == (y * width + x)[..., None]) & ((i == row) & (j == column))[..., None]
-            total = total + torch.where(won, gradient[:, row, column], 0)
+        for up, left in itertools.product(range(math.ceil(size / stride)), repeat=2):  # the windows over a pixel
+            i = (y + padding) // stride - up
+            j = (x + padding) // stride - left
+            row = i.clamp(0, gradient.shape[1] - 1)
+            column = j.clamp(0, gradient.shape[2] - 1)
+            won = winners[:, row, column] == (y * width + x)[..., None]
+            exists = (i == row) & (j == column)
+            total = total + torch.where(won & exists[..., None], gradient[:, row, column], 0)
         return total.permute(0, 3, 1, 2), None, None, None
 
 
@@ -849,44 +1498,83 @@ def tune_layer(layer: nn.Module) -> None:
 
 
 def compiled(function: Callable, args: Args, graph: bool = False) -> Callable:
-    """A Python number that changes, as under annealing, becomes an input of the compiled code."""
-    if not args.compile:
-        return function
-    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # the heads are meant to stay in fp32
-    function = torch.compile(function, fullgraph=True)
-    # Some operations take only constants, and compile again for each. That must not end the run.
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = sys.maxsize
-    return replayed(function, args.num_steps + 1) if graph and torch.cuda.is_initialized() else function
+    """`function` at its fastest here. A Python number that changes, as under annealing, becomes an input.
+
+    With `graph`, a GPU also replays it as a CUDA graph. That needs no compiler, so only --no-compile turns it off.
+    """
+    if args.compile:
+        warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # the heads are meant to stay in fp32
+        # Otherwise Inductor picks its reductions by timing them, and another node may round differently.
+        function = torch.compile(function, fullgraph=True, options={"deterministic": args.torch_deterministic})
+        # Some operations take only constants, and compile again for each. That must not end the run.
+        torch._dynamo.config.recompile_limit = sys.maxsize
+        torch._dynamo.config.accumulated_recompile_limit = sys.maxsize
+    if graph and args.compile is not False and torch.cuda.is_initialized():
+        return replayed(function, every=args.num_steps + 1)
+    return function
+
+
+def compile_for_any_length(minibatch: Tensors) -> None:
+    """Minibatches of two lengths then share one compilation."""
+    for tensor in minibatch.values():
+        torch._dynamo.maybe_mark_dynamic(tensor, 0)
+
+
+class Replay:
+    """A function as a CUDA graph, for one network and one shape of inputs.
+
+    Deleting a graph frees its stream's cuBLAS workspace, even if a newer graph uses that (pytorch/pytorch#193402).
+    So a Replay has its own stream, and deletes a graph only just before it records another.
+    """
+
+    def __init__(self, function: Callable, inputs: tuple, every: int) -> None:
+        self.function = function
+        self.every = every
+        self.calls = 0
+        self.inputs = [x.clone() if isinstance(x, Tensor) else x for x in inputs]
+        self.outputs: Any = None
+        self.stream = torch.cuda.Stream()
+        self.pool = torch.cuda.graph_pool_handle()
+        self.graphs: list[torch.cuda.CUDAGraph] = []
+
+    def record(self) -> None:
+        del self.graphs[:-1]  # the newest stays, since a pool ends with its last user
+        graph = torch.cuda.CUDAGraph()
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):  # torch.cuda.graph would also empty the allocator's cache
+            self.function(*self.inputs)  # compiles, if need be, and allocates the workspace
+            graph.capture_begin(self.pool)
+            self.outputs = self.function(*self.inputs)
+            graph.capture_end()
+        torch.cuda.current_stream().wait_stream(self.stream)
+        self.graphs.append(graph)
+
+    def __call__(self, *inputs: Any) -> Any:
+        for place, x in zip(self.inputs, inputs):
+            if isinstance(x, Tensor):
+                place.copy_(x)
+        if self.calls % self.every == 0:
+            self.record()
+        self.calls += 1
+        self.graphs[-1].replay()
+        return self.outputs
+
+
+def can_be_recorded(x: Any) -> bool:
+    return x.is_cuda if isinstance(x, Tensor) else isinstance(x, nn.Module)
 
 
 def replayed(step: Callable, every: int) -> Callable:
     """`step` as a CUDA graph, recorded anew for each rollout since a graph freezes the Python values that it read."""
-    stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
-    graphs: dict[tuple, tuple] = {}
-    calls: Counter[tuple] = Counter()
+    replays: dict[tuple, Replay] = {}
 
     def call(*inputs: Any, **options: Any) -> Any:
-        recordable = all(isinstance(x, nn.Module) or isinstance(x, Tensor) and x.is_cuda for x in inputs)
-        if options or not recordable or torch.is_grad_enabled():
+        if options or torch.is_grad_enabled() or not all(map(can_be_recorded, inputs)):
             return step(*inputs, **options)
         key = tuple(x.shape if isinstance(x, Tensor) else id(x) for x in inputs)
-        if calls[key] % every == 0:
-            graph, held = torch.cuda.CUDAGraph(), [x.clone() if isinstance(x, Tensor) else x for x in inputs]
-            stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):  # torch.cuda.graph would also empty the allocator's cache
-                step(*held)  # compiles, if need be
-                graph.capture_begin(pool)
-                outputs = step(*held)
-                graph.capture_end()
-            torch.cuda.current_stream().wait_stream(stream)
-            graphs[key] = graph, held, outputs
-        calls[key] += 1
-        graph, held, outputs = graphs[key]
-        for place, x in zip(held, inputs):
-            if isinstance(x, Tensor):
-                place.copy_(x)
-        graph.replay()
-        return outputs
+        if key not in replays:
+            replays[key] = Replay(step, inputs, every)
+        return replays[key](*inputs)
 
     return call
 
@@ -895,14 +1583,22 @@ def replayed(step: Callable, every: int) -> Callable:
 
 SETTINGS = TypeAdapter(Args)
 FREE_SETTINGS = {  # these may change when a run resumes
-    *("exp_name", "torch_deterministic", "cuda", "track", "wandb_project_name", "wandb_entity", "capture_video"),
-    *("run_dir", "resume", "checkpoint_interval", "keep_every", "stop_on_collapse", "total_timesteps", "bf16"),
-    *("compile", "frame_shape", "frame_max", "num_actions", "first_action"),
+    "exp_name",
+    "run_dir",
+    "resume",
+    "total_timesteps",
+    "checkpoint_interval",
+    "keep_every",
+    "capture_video",
+    "track",
+    "wandb_project_name",
+    "wandb_entity",
+    "cuda",
+    "torch_deterministic",
+    "bf16",
+    "compile",
 }
-GAMES_WITH_MODE = {
-    "extreme": ["chaser", "dodgeball", "leaper", "starpilot"],
-    "memory": ["caveflyer", "dodgeball", "heist", "jumper", "maze", "miner"],
-}
+MOST_ENVS = 16_384
 
 
 def stored(args: Args) -> dict[str, Any]:
@@ -912,11 +1608,13 @@ def stored(args: Args) -> dict[str, Any]:
 def restored(settings: dict[str, Any]) -> Args:
     """The inverse of stored(), which also holds each value to the limits of its type."""
     defaults = stored(Args())
+    given = {name: value for name, value in settings.items() if name in defaults and value != defaults[name]}
     try:
-        return SETTINGS.validate_python({name: x for name, x in settings.items() if x != defaults.get(name, x)})
+        return SETTINGS.validate_python(given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise RunError(f"--{str(first['loc'][0]).replace('_', '-')} {first['input']}: {first['msg']}") from None
+        flag = str(first["loc"][0]).replace("_", "-")
+        raise RunError(f"--{flag} {first['input']}: {first['msg']}") from None
 
 
 def saved_args(config: dict[str, Any]) -> Args:
@@ -926,533 +1624,1110 @@ def saved_args(config: dict[str, Any]) -> Args:
 
 def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
     """What stops `args` from resuming the run of `config`. A flag that is newer than the run had its default."""
-    old, new = vars(saved_args(config)), vars(restored(stored(args)))
-    changed = (k for k in old if k not in FREE_SETTINGS and old[k] != new[k])
-    return [f"{k} was {old[k]!s:.120}, not {new[k]!s:.120}" for k in changed]
+    old = vars(saved_args(config))
+    new = vars(restored(stored(args)))
+    changed = [name for name in old if name not in FREE_SETTINGS and old[name] != new[name]]
+    return [f"{name} was {old[name]!s:.120}, not {new[name]!s:.120}" for name in changed]
 
 
 def local_folder(text: str | Path) -> Path:
-    require(str(text).strip() and not re.match(r"\w[\w+.-]+://", str(text)), f"{text!r} is not a local folder")
+    is_url = re.match(r"\w[\w+.-]+://", str(text))
+    require(str(text).strip() and not is_url, f"{text!r} is not a local folder")
     return Path(text).expanduser()
 
 
-def validate(args: Args) -> None:
-    """Tidy the env's name, and refuse settings that cannot work. Procgen would abort the process on some."""
-    restored(stored(args))
-    name = re.sub(r"(?i)^(procgen:)?procgen-(\w+)-v0$", r"\2", args.env_id.strip())  # the game's name in gym
-    args.env_id, size = registered_id(name) if is_gymnasium(name) else name.lower(), args.num_envs * args.num_steps
-    games, batch = GAMES_WITH_MODE.get(args.distribution_mode, ENV_NAMES), f"--num-envs x --num-steps = {size:,} steps"
-    known = f"one of Procgen's games with --distribution-mode {args.distribution_mode}: {', '.join(games)}"
-    require(is_gymnasium(name) or args.env_id in games, f"--env-id {name!r} is neither module:Name-v0 nor {known}")
-    require(is_gymnasium(name) or not args.max_episode_steps, "--max-episode-steps is not for Procgen's games")
-    require(args.start_level + args.num_levels < 2**31, "--start-level + --num-levels must be below 2^31")
-    require(args.num_envs + args.num_test_envs <= 16_384, "--num-envs + --num-test-envs must be at most 16,384")
-    require(args.encoder_width <= 64, "--encoder-width must be at most 64")
-    require(size >= args.num_minibatches * (1 + args.norm_adv), f"{batch} cannot fill that --num-minibatches")
-    require(size <= args.total_timesteps, f"--total-timesteps is less than one iteration: {batch}")
+def tidy_env_id(env_id: str) -> str:
+    """A Procgen game's plain name, also from its id in gym, or a Gymnasium id in its registered spelling."""
+    name = re.sub(r"(?i)^(procgen:)?procgen-(\w+)-v0$", r"\2", env_id.strip())
+    return registered_id(name) if is_gymnasium(name) else name.lower()
+
+
+def validate(given: Args) -> Args:
+    """A tidied copy of the settings. Those that cannot work are refused."""
+    args = restored(stored(given))
+    args.env_id = tidy_env_id(args.env_id)
+    if not is_gymnasium(args.env_id):
+        require(args.max_episode_steps is None, "--max-episode-steps is not for Procgen's games")
+        require(args.frame_max in (None, 255), "--frame-max is not for Procgen's games")
+        args.env_options = {key.lower(): value for key, value in args.env_options.items()}
+        args.test_env_options = {key.lower(): value for key, value in args.test_env_options.items()}
+    for key in ("distribution_mode", *LEVEL_OPTIONS):
+        has_flag = key in LEVEL_OPTIONS or not is_gymnasium(args.env_id)
+        require(not (has_flag and key in args.env_options), f"--env-options {key}: use --{key.replace('_', '-')}")
+    tasks_of(args)
+
+    size = steps_per_iteration(args)
+    require(
+        args.num_envs + args.num_test_envs <= MOST_ENVS, f"--num-envs + --num-test-envs must be at most {MOST_ENVS:,}"
+    )
+    require(size <= args.total_timesteps, f"--total-timesteps is less than one iteration of {size:,} steps")
+    settle_run_dir(args)
+    args.check()
+    return args
+
+
+def settle_run_dir(args: Args) -> None:
+    """Name the run folder where --resume or a wandb sweep decides it."""
+    if args.resume is not None:
+        folder = local_folder(args.resume)
+        require(folder == local_folder(args.run_dir or folder), "--resume takes no other --run-dir")
+        require(has_checkpoint(args.resume), f"{folder / 'checkpoint.pt'} does not exist. Name the folder of one run.")
+        args.run_dir = args.resume
     require(args.run_dir or Path(args.exp_name).name == args.exp_name, "--exp-name cannot be a path. Use --run-dir.")
+    if sweep_run_id() and args.run_dir is None:  # so that the run resumes when the sweep starts it again
+        args.run_dir = f"runs/{run_name(args)}__{sweep_run_id()}"
+    if sweep_run_id():  # and so that --resume finds it in wandb
+        args.wandb_project_name = os.environ.get("WANDB_PROJECT", args.wandb_project_name)
+        args.wandb_entity = os.environ.get("WANDB_ENTITY", args.wandb_entity)
+
+
+def sweep_run_id() -> str | None:
+    """The id that a wandb sweep gave this run."""
+    return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
+
+
+def refuse_several_ranks() -> None:
+    ranks = os.environ.get("WORLD_SIZE", "1") if "RANK" in os.environ else "1"
+    fix = "Start it with python, and give each GPU a seed of its own."
+    require(ranks == "1", f"this script trains in one process, so {ranks} ranks would repeat one run. {fix}")
 
 
 def choose_device(cuda: bool) -> torch.device:
-    hidden = not cuda or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if hidden or not (torch.cuda.device_count() or re.search("GPU 0|mismatch", subprocess.getoutput("nvidia-smi -L"))):
+    """The GPU, if the machine has one. One that PyTorch cannot use is an error, and no reason to take the CPU."""
+    if not cuda or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return torch.device("cpu")
+    if not torch.cuda.device_count() and not re.search("GPU 0|mismatch", subprocess.getoutput("nvidia-smi -L")):
         return torch.device("cpu")
     try:
         torch.ones(1, device="cuda").add(1).item()
     except (RuntimeError, AssertionError) as error:
-        raise RunError(f"the GPU cannot be used: {error!r:.160}. Run `make gpu-check`, or pass --no-cuda.") from error
+        release = torch.__version__.partition("+")[0]
+        install = f"uv pip install --python {shlex.quote(sys.executable)} --reinstall --torch-backend auto"
+        fix = f"With uv (pip install uv), `{install} torch=={release}` installs the build that suits the driver"
+        raise RunError(f"the GPU cannot be used: {error!r:.160}. {fix}. Or pass --no-cuda.") from error
     return torch.device("cuda")
 
 
-def prepare(args: Args) -> torch.device:
-    """Check the settings, choose the device and settle the switches that depend on it."""
-    validate(args)
-    cuda = (device := choose_device(args.cuda)).type == "cuda"
-    modern = cuda and torch.cuda.get_device_capability() >= (8, 0)  # older cards have neither bf16 nor Triton
-    args.compile = modern if args.compile is None else args.compile
-    if args.bf16 is None:  # emulated bf16 is far slower than fp32
-        args.bf16 = modern if cuda else torch.cpu._is_avx512_bf16_supported()
+def keep_freed_memory() -> None:
+    """On a CPU, getting fresh pages for each activation costs more than the arithmetic."""
+    m_trim_threshold, m_mmap_max = -1, -4  # from glibc's malloc.h
+    libc = ctypes.CDLL(None)
+    libc.mallopt(m_mmap_max, 0)
+    libc.mallopt(m_trim_threshold, -1)
+
+
+def prepare(given: Args) -> tuple[Args, torch.device]:
+    """A checked copy of the settings, with the switches that depend on the machine settled, and the device."""
+    refuse_several_ranks()
+    args = validate(given)
+    device = choose_device(args.cuda)
+    if device.type == "cuda":
+        has_bf16 = has_triton = torch.cuda.get_device_capability() >= (8, 0)
+    else:
+        has_bf16 = torch.cpu._is_avx512_bf16_supported()  # emulated bf16 is far slower than fp32
+        has_triton = False
+    if args.bf16 is None:
+        args.bf16 = has_bf16
+    if args.compile is None and has_triton:
+        args.compile = True
+
     torch.backends.cudnn.deterministic = args.torch_deterministic
     torch.backends.cudnn.benchmark = not args.torch_deterministic
     torch.backends.cudnn.allow_tf32 = False  # so that fp32 is fp32
-    if not cuda and sys.platform == "linux":
-        for option, value in ((-4, 0), (-1, -1)):  # M_MMAP_MAX, M_TRIM_THRESHOLD: fresh pages cost more than the maths
-            ctypes.CDLL(None).mallopt(option, value)
-    return device
+    if device.type == "cpu" and sys.platform == "linux":
+        keep_freed_memory()
+    return args, device
+
+
+# ---------------------------------------------------------------------------------------- saving an agent's attributes
+
+KIND = "__kind__"  # marks a dict that stands for another type
+MAPPINGS: dict[str, type] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
+SETS: dict[str, type] = {"set": set, "frozenset": frozenset}
+
+
+def attributes(owner: Any) -> dict[str, Any]:
+    """Those that a checkpoint holds: all but the settings, the device, functions and names that start with _."""
+    public = {name: x for name, x in vars(owner).items() if name not in ("args", "device") and name[0] != "_"}
+    return {name: x for name, x in public.items() if hasattr(x, "state_dict") or not callable(x)}
+
+
+def snapshot(value: Any) -> Any:
+    """`value` in types that torch.load reads without running code. What is on the CPU is shared, and not copied."""
+    if isinstance(value, Agent | Envs):
+        return snapshot(attributes(value))
+    if hasattr(value, "state_dict"):
+        state = value.state_dict()
+        return snapshot(dict(state) if isinstance(state, dict) else state)
+    if isinstance(value, Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.ndarray):
+        return {"numpy": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
+    if type(value) in (bool, int, float, str, type(None)):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    if type(value) is dict and all(type(key) in (int, str) and key not in ("numpy", KIND) for key in value):
+        return {key: snapshot(item) for key, item in value.items()}
+    kind, contents = take_apart(value)
+    return {KIND: kind, "contents": snapshot(contents)}
+
+
+def take_apart(value: Any) -> tuple[str, Any]:
+    """A name for the type of `value`, and what put_together() needs to build it again."""
+    name = type(value).__name__
+    if type(value) in MAPPINGS.values():
+        return name, list(value.items())
+    if type(value) in SETS.values():
+        return name, list(value)
+    if type(value) is defaultdict:  # its factory is code, so what the factory makes is saved in its place
+        examples = [value.default_factory()] if value.default_factory else []
+        return name, (list(value.items()), examples)
+    if type(value) is deque:
+        return name, (list(value), value.maxlen)
+    if isinstance(value, np.generic):
+        return "scalar", (value.item(), value.dtype.str)
+    if type(value) is np.random.Generator:
+        return "numpy.Generator", value.bit_generator.state
+    if type(value) is np.random.RandomState:
+        return name, value.get_state(legacy=False)
+    if type(value) is random.Random:
+        return name, value.getstate()
+    raise RunError(f"checkpoints cannot hold a {name}. Give it a state_dict, or a name like _x.")
+
+
+def put_together(kind: str, contents: Any, live: Any, device: torch.device) -> Any:
+    """The inverse of take_apart(). `live` is what the new agent has in that place, if anything."""
+    if kind in MAPPINGS:
+        return MAPPINGS[kind](restore_items(live, contents, device))
+    if kind == "defaultdict":
+        items, examples = contents
+        mapping: defaultdict = defaultdict(None, restore_items(live, items, device))
+        if isinstance(live, defaultdict):
+            mapping.default_factory = live.default_factory
+        elif examples:
+            mapping.default_factory = lambda: restore(None, examples[0], device)
+        return mapping
+
+    contents = restore(None, contents, device)
+    if kind in SETS:
+        return SETS[kind](contents)
+    if kind == "deque":
+        return deque(*contents)
+    if kind == "scalar":
+        return np.array(*contents)[()]
+    if kind == "numpy.Generator":
+        generator = live if isinstance(live, np.random.Generator) else new_generator(contents["bit_generator"])
+        generator.bit_generator.state = contents
+        return generator
+    if kind == "RandomState":
+        numpy_random = live if isinstance(live, np.random.RandomState) else np.random.RandomState()
+        numpy_random.set_state(contents)
+        return numpy_random
+    python_random = live if isinstance(live, random.Random) else random.Random()
+    python_random.setstate(contents)
+    return python_random
+
+
+def new_generator(bit_generator: str) -> np.random.Generator:
+    kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
+    return np.random.Generator(kinds[bit_generator]())
+
+
+def restore_items(live: Any, items: Iterable[tuple], device: torch.device) -> dict:
+    known = live if isinstance(live, dict) else {}
+    mapping = {}
+    for saved_key, saved in items:
+        key = restore(None, saved_key, device)
+        mapping[key] = restore(known.get(key), saved, device)
+    return mapping
+
+
+def restore(live: Any, saved: Any, device: torch.device) -> Any:
+    """The inverse of snapshot(). It fills `live` where something else may hold that, as an optimizer does a weight."""
+    if isinstance(live, Agent | Envs):
+        vars(live).update(restore(vars(live), saved, device))
+        return live
+    if isinstance(live, torch.optim.Optimizer):
+        restore_optimizer(live, saved)
+        return live
+    if hasattr(live, "load_state_dict"):
+        live.load_state_dict(restore(None, saved, device))
+        return live
+    if isinstance(saved, Tensor):
+        return restore_tensor(live, saved, device)
+    if isinstance(saved, list | tuple):
+        known = live if isinstance(live, list | tuple) else ()
+        pairs = itertools.zip_longest(known[: len(saved)], saved)
+        return type(saved)(restore(old, item, device) for old, item in pairs)
+    if not isinstance(saved, dict):
+        return saved
+    if "numpy" in saved:
+        return saved["numpy"].numpy().copy()
+    if KIND in saved:
+        return put_together(saved[KIND], saved["contents"], live, device)
+    return restore_items(live, saved.items(), device)
+
+
+def restore_tensor(live: Any, saved: Tensor, device: torch.device) -> Tensor:
+    if not isinstance(live, Tensor):
+        return saved.to(device, copy=True)
+    if live.shape != saved.shape or live.dtype != saved.dtype:
+        return saved.to(live.device, copy=True)
+    live.detach().copy_(saved)
+    return live
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    optimizer.load_state_dict(optimizer.state_dict() | restore(None, saved, torch.device("cpu")))
+    for weight, moments in optimizer.state.items():  # fused kernels assume that a moment is laid out like its weight
+        for name, moment in moments.items():
+            if isinstance(moment, Tensor) and moment.dim() == 4 and moment.shape == weight.shape:
+                moments[name] = torch.empty_like(weight).copy_(moment)
 
 
 # ------------------------------------------------------------------------------------------------------ checkpoints
 
-FORMAT_VERSION = 3
-# Formats 1 and 2 had these speed switches, and these hashes are of our scripts that wrote them.
-GONE = "channels_last|uint8_frames|fused_adam|reuse_memory|pin_memory|env_groups|env_threads|cuda_graphs|blocked_layout"
-RELEASED = """571f4daa b6c7549a fae6ce2e 3df3cf1f 941ef86e ce0aa03e 8a5cb639 f9d26db8 e74aadd9 e666230b a35cc6a7
-5bcf17f9 4efca500 4fd4fb57 75c89030 b7b53814 f313521c 4d38df27 4238145b bc4297cf 5a0098d8 59476eb6 1c32e7b7 91ea9663"""
-
-
-def upgrade(config: dict[str, Any]) -> dict[str, Any]:
-    """The config of a run of format 1 or 2, as today's. Such a run keeps the defaults that it began with."""
-    if config["format_version"] >= 3 or "distribution_mode" not in config["settings"]:
-        return config
-    dual = {"attack_coef": 0.0, "attack_divergence": "kl", "update_order": "alternate", "train_peer": False}
-    own: dict[str, dict] = {"ppo_dualadv": dual, "daac": {"relu_skip": False}}
-    old = own.get(config["algorithm"], {}) | {"frame_max": 255}
-    if config.get("first_format_version", config["format_version"]) == 1:
-        old |= {"encoder_init": "pytorch", "reward_gamma": 1.0}
-    settings = old | {name: x for name, x in config["settings"].items() if not re.fullmatch(GONE, name)}
-    settings["bf16"] = settings["bf16"] and None  # these were stored as the machine had settled them
-    settings["compile"] = None if settings["compile"] or config["device"] == "cpu" else False
-    return config | {"settings": settings, "old_defaults": old}
-
-
-def old_defaults(config: dict[str, Any]) -> str:
-    kept = {name: x for name, x in config.get("old_defaults", {}).items() if x == config["settings"].get(name)}
-    return ", ".join(f"{name} {x}" for name, x in kept.items() if name != "frame_max")
+FORMAT_VERSION = 4
+OLDEST_FORMAT = 3  # benchmark/upgrade_run.py converts older ones
 
 
 def has_checkpoint(run_dir: str | None) -> bool:
     return run_dir is not None and (local_folder(run_dir) / "checkpoint.pt").exists()
 
 
-def read_run(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
-    """A run's checkpoint, or the networks that --keep-every kept at `step`, in today's format."""
+def read_checkpoint(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
+    """A run's checkpoint, or the networks that --keep-every kept at `step`, in the format that the file has."""
     folder = local_folder(run_dir)
     kept = {int(path.stem): path for path in folder.glob("networks/*.pt") if path.stem.isdecimal()}
     path = kept[step] if step in kept else folder / "checkpoint.pt"
     require(path.is_file(), f"{path} does not exist. Name the folder of one run.")
     try:
-        require(not zipfile.ZipFile(path).testzip(), "wrong checksum")  # torch.load would accept flipped bits
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        version, state["config"] = state["config"]["format_version"], upgrade(state["config"])
+        with zipfile.ZipFile(path) as archive:  # torch.load would accept flipped bits
+            require(archive.testzip() is None, "wrong checksum")
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)  # mapped, as a buffer may be large
+        version = state["config"]["format_version"]
     except Exception as error:
         raise RunError(f"{path} is damaged or not one of our checkpoints ({error!r:.80}). It is untouched.") from error
+
     require(version <= FORMAT_VERSION, f"{path} has format {version}, which needs a newer version of this script")
     steps = ", ".join(map(str, sorted({*kept, state["global_step"]})))
     require(step in (None, state["global_step"]), f"{folder} kept no network at step {step}, only at: {steps}")
-    if version < 3:
-        first_script = [hashlib.sha256(copy.read_bytes()).hexdigest() for copy in folder.glob("script.py")]
-        state["config"].setdefault("script_versions", first_script)
-        for agent in (agent for agent in state.get("agents", []) if "envs" in agent):
-            arrays = {k: {"numpy": x} if torch.is_tensor(x) else x for k, x in agent["envs"].pop("statistics").items()}
-            agent |= {"envs": agent["envs"] | arrays, "optimizers": [{"state": x} for x in agent["optimizers"]]}
     return state
 
 
-def snapshot(value: Any) -> Any:
-    """A copy on the CPU, of types that torch.load reads without running code."""
-    if isinstance(value, Agent | Envs):
-        own = {name: x for name, x in vars(value).items() if name not in ("args", "device") and name[0] != "_"}
-        return snapshot({name: x for name, x in own.items() if hasattr(x, "state_dict") or not callable(x)})
-    if isinstance(value, ProcgenGym3Env | GymnasiumGames):
-        return [torch.frombuffer(bytearray(state), dtype=torch.uint8) for state in value.get_state()]
-    if isinstance(value := value.state_dict() if hasattr(value, "state_dict") else value, dict):
-        return {snapshot(key): snapshot(x) for key, x in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(snapshot, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return {"numpy": torch.from_numpy(value.copy())} if isinstance(value, np.ndarray) else value.item()
-    if not (isinstance(value, Tensor) or type(value) in (bool, int, float, str, type(None))):
-        raise RunError(f"checkpoints cannot hold a {type(value).__name__}. Give it a state_dict, or a name like _x.")
-    return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
+def read_run(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
+    """The same, in today's format."""
+    state = read_checkpoint(run_dir, step)
+    version = state["config"]["format_version"]
+    command = f"python benchmark/upgrade_run.py {shlex.quote(str(run_dir))}"
+    require(version >= OLDEST_FORMAT, f"{run_dir} has format {version}. In a clone of this project, run: {command}")
+    return state | {"config": current_config(state["config"])}
 
 
-def restore(value: Any, saved: Any, device: Any) -> Any:
-    """The inverse of snapshot(). It fills `value` where something else may hold that, as an optimizer does a weight."""
-    if isinstance(value, Agent | Envs):
-        vars(value).update(restore(vars(value), saved, device))
-    elif isinstance(value, ProcgenGym3Env | GymnasiumGames):
-        value.set_state([state.numpy().tobytes() for state in saved])
-    elif isinstance(value, torch.optim.Optimizer):
-        value.load_state_dict(value.state_dict() | saved)
-        for weight, moments in value.state.items():  # fused kernels assume that a moment is laid out like its weight
-            alike = {k: x for k, x in moments.items() if torch.is_tensor(x) and x.dim() == weight.dim() == 4}
-            moments |= {k: torch.empty_like(weight).copy_(x) for k, x in alike.items() if x.shape == weight.shape}
-    elif hasattr(value, "load_state_dict"):
-        value.load_state_dict(restore(None, saved, device))
-    elif isinstance(saved, dict) and "numpy" in saved:
-        return saved["numpy"].numpy()
-    elif isinstance(saved, dict):
-        return {key: restore((value or {}).get(key), x, device) for key, x in saved.items()}
-    elif isinstance(saved, list | tuple):
-        return type(saved)(restore(old, x, device) for old, x in zip([*(value or ()), *[None] * len(saved)], saved))
-    elif torch.is_tensor(value) and torch.is_tensor(saved) and value.shape == saved.shape:
-        value.detach().copy_(saved)
-    else:
-        return saved.to(value.device if torch.is_tensor(value) else device) if torch.is_tensor(saved) else saved
-    return value
+def current_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 kept the env's spaces among the settings, beside a switch that is gone."""
+    if config["format_version"] != 3 or "frame_shape" not in config["settings"]:
+        return config
+    settings = dict(config["settings"])
+    settings.pop("stop_on_collapse", None)
+    spaces = {name: settings.pop(name) for name in ("frame_shape", "num_actions", "first_action")}
+    spaces["frame_max"] = settings["frame_max"] or 255
+    settings["frame_max"] = config.get("old_defaults", {}).get("frame_max")
+    return config | {"settings": settings, "spaces": spaces}
+
+
+def saved_spaces(config: dict[str, Any]) -> Spaces:
+    return TypeAdapter(Spaces).validate_python(config["spaces"])
 
 
 def load_weights(module: nn.Module, saved: dict[str, Tensor], problem: str) -> None:
-    ours, theirs = ({key: tuple(x.shape) for key, x in part.items()} for part in (module.state_dict(), saved))
-    for key in ours | theirs:
-        cause = f"{key} is {theirs.get(key, 'missing')} there and {ours.get(key, 'missing')} here"
-        require(ours.get(key) == theirs.get(key), f"{problem} ({cause})")
+    here = {key: tuple(weight.shape) for key, weight in module.state_dict().items()}
+    there = {key: tuple(weight.shape) for key, weight in saved.items()}
+    for key in here | there:
+        cause = f"{key} is {there.get(key, 'missing')} there and {here.get(key, 'missing')} here"
+        require(here.get(key) == there.get(key), f"{problem} ({cause})")
     module.load_state_dict(saved)
 
 
+def extra_inputs(network: nn.Module) -> list[str]:
+    """What forward() takes after the frames, such as a recurrent state. Keyword-only switches do not count."""
+    _, *others = inspect.signature(network.forward).parameters.values()
+    return [p.name for p in others if p.kind is not p.KEYWORD_ONLY or p.default is p.empty]
+
+
 @torch.no_grad()
-def fingerprint(network: nn.Module, args: Args, device: Any) -> Tensor:
-    """The logits for two fixed frames, in fp32. Other code gives others from the same weights."""
-    frames = np.random.RandomState(0).randint((args.frame_max or 255) + 1, size=(2, *args.frame_shape))
-    modes, bf16, args.bf16 = {part: part.training for part in network.modules()}, args.bf16, False
-    logits = torch.tensor(math.nan)  # if the network is random, or takes more than frames
-    with contextlib.suppress(TypeError):
-        first, again = (network.eval()(torch.tensor(as_pixels(frames, args), device=device))[0] for _ in range(2))
-        logits = first.cpu() if first.allclose(again) else logits
+def fingerprint(network: nn.Module, args: Args, spaces: Spaces, device: torch.device) -> Tensor:
+    """The logits for two fixed frames, in fp32. Other code gives others from the same weights.
+
+    It is NaN for a network that is random or takes more than frames.
+    """
+    if extra_inputs(network):
+        return torch.tensor(math.nan)
+    noise = np.random.RandomState(0).randint(spaces.frame_max + 1, size=(2, *spaces.frame_shape))
+    frames = torch.tensor(spaces.as_pixels(noise), device=device)
+
+    modes = {part: part.training for part in network.modules()}
+    bf16 = args.bf16
+    network.eval()
+    args.bf16 = False
+    first = network(frames)[0].cpu()
+    again = network(frames)[0].cpu()
     args.bf16 = bf16
     for part, mode in modes.items():
         part.training = mode
-    return logits
+    return first if first.allclose(again) else torch.tensor(math.nan)
 
 
-def load_policy(run_dir: str | Path, step: int | None = None, agent: int = 1) -> Callable[..., np.ndarray]:
-    """The trained policy of a run folder, at its last step or at one that --keep-every kept. It runs on the CPU.
+def require_same_logits(ours: Tensor, saved: Tensor, problem: str) -> None:
+    """Compares two fingerprints, with room for another device's rounding."""
+    if saved.isnan().all():
+        alike = ours.isnan().all()
+    else:
+        alike = (ours - saved).norm() <= 1e-3 * saved.norm()
+    require(alike, f"{problem} (its weights give other logits here, so the network's code or flags differ)")
 
-    policy(frames) samples one of the env's actions for a frame as the env gives it, or for each of a batch.
-    policy(frames, greedy=True) takes the likeliest. policy.network is the Network.
-    """
-    state = read_run(run_dir, step)
-    config, problem = state["config"], f"the run has another network. Use its own script, {Path(run_dir, 'script.py')}"
-    args = replace(saved_args(config), bf16=False)
-    require(1 <= agent <= len(state["agents"]), f"{run_dir} has {len(state['agents'])} agent(s), so no agent {agent}")
-    if "fingerprints" not in state:  # formats 1 and 2 have neither those nor the spaces
-        stock = all(version[:8] in RELEASED for version in config["script_versions"])
-        require(stock and Path(__file__).stem == f"{ALGORITHM}_procgen", problem)
-        validate(args)
-        make_games(args, (1, 0, 0, 0)).close()
-    load_weights(network := Network(args).eval().requires_grad_(False), state["agents"][agent - 1]["network"], problem)
-    for saved in state.get("fingerprints", [])[agent - 1 : agent]:
-        alike = (fingerprint(network, args, "cpu") - saved).norm() <= 1e-3 * saved.norm()
-        require(alike or saved.isnan().all() and config["script_versions"][-1] == VERSION, problem)
 
-    def policy(frames: Any, greedy: bool = False) -> np.ndarray:
-        pixels = torch.from_numpy(as_pixels(frames, args))
-        logits = network(pixels.reshape(-1, *pixels.shape[-3:]))[0]
+class Policy:
+    """A trained policy, on the CPU. `network` is its Network."""
+
+    def __init__(self, network: nn.Module, spaces: Spaces) -> None:
+        self.network = network
+        self.spaces = spaces
+
+    def __call__(self, frames: Any, greedy: bool = False) -> np.ndarray:
+        """The env's action for a frame as the env gives it, or for each of a batch: sampled, or the likeliest."""
+        pixels = torch.from_numpy(self.spaces.as_pixels(frames))
+        logits = self.network(pixels.reshape(-1, *pixels.shape[-3:]))[0]
         actions = logits.argmax(-1) if greedy else torch.distributions.Categorical(logits=logits).sample()
-        return (actions + args.first_action).reshape(pixels.shape[:-3]).numpy()
+        return (actions + self.spaces.first_action).reshape(pixels.shape[:-3]).numpy()
 
-    policy.network = network  # type: ignore[attr-defined]
-    return policy
+
+def make_policy(state: dict[str, Any], agent: int, problem: str) -> Policy:
+    """From what read_run gives. `problem` is the message if this script's network is not the run's."""
+    require(1 <= agent <= len(state["agents"]), f"the run has no agent {agent}, only {len(state['agents'])}")
+    cpu = torch.device("cpu")
+    config = state["config"]
+    spaces = saved_spaces(config)
+    args = replace(saved_args(config), bf16=False)
+    network = Network(args, spaces).eval().requires_grad_(False)
+    vars(args).update(restore(None, state.get("annealed", {}), cpu))
+    load_weights(network, state["agents"][agent - 1]["network"], problem)
+
+    extra = ", ".join(extra_inputs(network))
+    fix = "Play a recurrent network with your own loop, or make a mere switch keyword-only."
+    require(not extra, f"a loaded policy gets only frames, and Network.forward also takes: {extra}. {fix}")
+    saved = state["fingerprints"][agent - 1]
+    require_same_logits(fingerprint(network, args, spaces, cpu), saved, problem)
+    require(saved.isfinite().all() or config["script_versions"][-1] == VERSION, problem)
+    return Policy(network, spaces)
+
+
+def load_policy(run_dir: str | Path, step: int | None = None, agent: int = 1) -> Policy:
+    """The trained policy of a run folder, at its last step or at one that --keep-every kept."""
+    state = read_run(run_dir, step)
+    saved_args(state["config"])  # refuses another algorithm's run
+    return make_policy(state, agent, f"the run has another network. Use its own script, {Path(run_dir, 'script.py')}")
 
 
 # --------------------------------------------------------------------------------------------------- the run folder
 
-CHARTS = {"train_return": "episodic_return", "train_length": "episodic_length", "sps": "SPS"}  # CleanRL's names
-CHARTS |= {name: name for name in "train_episodes test_return test_episodes learning_rate elapsed_seconds".split()}
+
+def run_name(args: Args) -> str:
+    env = re.sub(r"[^\w.-]", "_", args.env_id)
+    return f"{env}__{args.exp_name}__{args.seed}"
 
 
 def make_run_dir(args: Args) -> Path:
-    name = re.sub(r"[^\w.-]", "_", args.env_id) + f"__{args.exp_name}__{args.seed}"
-    top = local_folder("runs" if args.run_dir is None else args.run_dir)
-    for path in (top, *top.parents):
+    """--run-dir, or a new folder in runs/."""
+    folder = local_folder("runs" if args.run_dir is None else args.run_dir)
+    for path in (folder, *folder.parents):
         require(os.path.exists(path) or not os.path.islink(path), f"{path} is a link to a folder that is gone")
     try:
-        top.mkdir(parents=True, exist_ok=True)
-        for stamp in itertools.count(int(time.time())) if args.run_dir is None else ():
-            with contextlib.suppress(FileExistsError):  # many runs may start within one second
-                (top / f"{name}__{stamp}").mkdir()
-                return top / f"{name}__{stamp}"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder if args.run_dir else make_new_folder(folder, run_name(args))
     except OSError as error:
         raise RunError(f"cannot make the run folder (--run-dir): {error}") from error
-    return top
+
+
+def make_new_folder(parent: Path, name: str) -> Path:
+    stamp = int(time.time())
+    while True:
+        folder = parent / f"{name}__{stamp}"
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:  # many runs may start within one second
+            stamp += 1
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except OSError as error:
+        raise RunError(f"{folder} is in use by a live run, or cannot be locked: {error}") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_atomically(path: Path, data: bytes | dict[str, Any]) -> None:
-    if isinstance(data, dict):
-        torch.save(data, buffer := io.BytesIO())
-        data = buffer.getvalue()
-    path.parent.mkdir(exist_ok=True)
+    """Bytes as they are, or a dict through torch.save. A failure leaves what the path held before."""
+    partial = path.with_name(path.name + ".partial")
     try:
-        with open(partial := path.with_name(path.name + ".partial"), "wb") as file:
-            file.write(data)
+        path.parent.mkdir(exist_ok=True)
+        with open(partial, "wb") as file:
+            if isinstance(data, dict):
+                torch.save(data, file)
+            else:
+                file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        cause = error.__context__ or error  # torch.save hides a full disk behind an error of its own
+        raise RunError(f"cannot write {path}: {cause}. Any earlier checkpoint is intact.") from error
     finally:
         partial.unlink(missing_ok=True)
 
 
+def unused_name(path: Path) -> Path:
+    """metrics.1.csv for metrics.csv, or the first such name that is free."""
+    number = 1
+    while path.with_stem(f"{path.stem}.{number}").exists():
+        number += 1
+    return path.with_stem(f"{path.stem}.{number}")
+
+
+def put_back(path: Path, text: str, may_run_on: bool = False) -> None:
+    """Make the file hold `text`. If it held something else, that is kept beside it."""
+    data = text.encode()
+    found = path.read_bytes() if path.exists() else None
+    if found == data:
+        return
+    runs_on = may_run_on and data and found and found.startswith(data)  # with rows that are about to come again
+    if found and not runs_on:
+        spare = path.rename(unused_name(path))
+        say(f"{path} has changed. What it held is kept as {spare.name}")
+    write_atomically(path, data)
+
+
 def write_files(folder: Path, state: dict[str, Any]) -> None:
-    """All that a checkpoint can restore. A script or a log that says something else is kept beside the new one."""
+    """The files that a checkpoint can restore."""
     write_atomically(folder / "config.json", json.dumps(state["config"], indent=2).encode() + b"\n")
-    for path in (path for path in (folder / "metrics.csv", folder / "script.py") if path.stem in state):
-        data, found = state[path.stem].encode(), path.read_bytes() if path.exists() else b""
-        ahead = path.suffix == ".csv" and data and found.startswith(data)  # those rows are about to come again
-        if found and found != data and not ahead:
-            spare = next(p for n in itertools.count(1) if not (p := path.with_stem(f"{path.stem}.{n}")).exists())
-            say(f"{path} has changed. What it held is kept as {path.rename(spare).name}")
-        if found != data or not data:
-            write_atomically(path, data)
+    put_back(folder / "metrics.csv", state["metrics"], may_run_on=True)
+    if "script" in state:  # an upgraded run may have lost it
+        put_back(folder / "script.py", state["script"])
 
 
-def extend_csv(text: str, rows: list[dict[str, Any]]) -> str:
+def read_rows(text: str) -> list[Metrics]:
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def extend_csv(text: str, rows: list[Metrics]) -> str:
     """`text` with `rows` appended. A metric that is new becomes a column, empty in the earlier rows."""
-    known = next(csv.reader([text[: text.find("\n")]]))
+    header = text[: text.find("\n")]
+    known = next(csv.reader([header]))
     columns = list(dict.fromkeys(itertools.chain(known, *rows)))
-    table = csv.DictWriter(added := io.StringIO(), columns, lineterminator="\n")
-    if columns != known:
-        table.writeheader()
-        text, rows = "", [*csv.DictReader(io.StringIO(text)), *rows]
-    table.writerows(rows)
-    return text + added.getvalue()
+    added = io.StringIO()
+    table = csv.DictWriter(added, columns, lineterminator="\n")
+    if columns == known:
+        table.writerows(rows)
+        return text + added.getvalue()
+    table.writeheader()
+    table.writerows(read_rows(text) + rows)
+    return added.getvalue()
 
 
-def sign_of_collapse(rows: list[dict[str, Any]]) -> str | None:
-    """From one agent's rows of metrics.csv: has its policy lost half of what it won, or turned rigid on no gain?"""
-    returns = [float(row["train_return"]) for row in rows if float(row["train_episodes"])]
-    if len(returns) < 3 * (window := max(5, len(returns) // 20)):
-        return None
-    means = np.convolve(returns, np.ones(window) / window, "valid")
-    noise = np.median(np.abs(np.diff(returns, 2))) / 1.65 / math.sqrt(window)  # of one mean
-    best, gain = means.max(), means.max() - means[: means.argmax() + 1].min()
-    if gain > 7 * noise and best - means[-1] > max(gain / 2, abs(best) / 2, 7 * noise):
-        return f"its train return fell from {best:.2f} to {means[-1]:.2f}"
-    entropies = [float(row.get("entropy", "nan") or 0) for row in (rows[0], *rows[-window:])]
-    if entropies[0] > 0.5 and max(entropies[1:]) < 0.1 and means[-1] - min(returns[0], means.min()) <= 4 * noise:
-        return f"its entropy fell to {entropies[-1]:.3f}, and its train return has not risen"
-    return None
+def write_metrics(path: Path, before: str, after: str) -> None:
+    if after.startswith(before):
+        with open(path, "ab") as file:
+            file.write(after.removeprefix(before).encode())
+    else:
+        write_atomically(path, after.encode())
 
 
-def summary(rows: list[dict[str, Any]]) -> str:
+def video_path(folder: Path, row: Metrics) -> Path:
+    return folder / f"agent{row['agent']}-step{row['global_step']}.gif"
+
+
+def is_filmed(iteration: int, args: Args) -> bool:
+    """At iterations 1, 8, 27 and so on, and at the last."""
+    is_cube = round(iteration ** (1 / 3)) ** 3 == iteration
+    return args.capture_video and (is_cube or iteration == num_iterations(args))
+
+
+def make_gif(frames: np.ndarray) -> bytes:
+    """(steps, height, width, colours) frames, enlarged to about 256 pixels. Of a stack, the newest is shown."""
+    if frames.shape[-1] != 3:
+        frames = frames[..., -1:].repeat(3, axis=-1)
+    zoom = max(1, 256 // max(frames.shape[1:3]))
+    frames = frames.repeat(zoom, axis=1).repeat(zoom, axis=2)
+    return imageio.imwrite("<bytes>", frames, extension=".gif", is_batch=True, duration=70, loop=0)
+
+
+# ---------------------------------------------------------------------------------------------------------- displays
+
+Display = Callable[[list[Metrics]], None]  # is shown the rows of metrics.csv that an iteration adds
+CHARTS = {  # CleanRL's tags where it has one; any other metric goes under losses/
+    "train_return": "charts/episodic_return",
+    "train_length": "charts/episodic_length",
+    "train_episodes": "charts/train_episodes",
+    "test_return": "charts/test_return",
+    "test_episodes": "charts/test_episodes",
+    "learning_rate": "charts/learning_rate",
+    "sps": "charts/SPS",
+    "elapsed_seconds": "charts/elapsed_seconds",
+}
+
+
+def scalars_of(row: Metrics) -> dict[str, float]:
+    prefix = f"agent{row['agent']}/" if row.get("agent", 1) > 1 else ""
+    scalars = {}
+    for name, value in row.items():
+        if name not in ("global_step", "agent") and value is not None:
+            scalars[prefix + CHARTS.get(name, f"losses/{name}")] = float(value)
+    return scalars
+
+
+def summary(rows: Iterable[Metrics], also: Iterable[str] = ()) -> str:
     """Means over these rows of metrics.csv. A return is a mean over episodes."""
-    parts = [] if any(float(row["train_episodes"]) for row in rows) else ["no episode ended"]
-    for name in ("train_return", "test_return", "entropy", "kl_own", "kl_other"):
-        weight = name.replace("return", "episodes") if "return" in name else ""
-        if pairs := [(float(row[name]), float(row.get(weight, 1))) for row in rows if row.get(name) not in (None, "")]:
-            parts.append(
-                f"{name.removesuffix('_return')} {sum(x * n for x, n in pairs) / sum(n for _, n in pairs):.3g}"
-            )
+    parts = []
+    for name in ("train_return", "test_return", "entropy", *also):
+        logged = [row for row in rows if row.get(name) not in (None, "")]
+        count = name.replace("_return", "_episodes") if name.endswith("_return") else ""
+        if logged:
+            values = [float(row[name]) for row in logged]
+            weights = [float(row.get(count, 1)) for row in logged]
+            parts.append(f"{name.removesuffix('_return')} {np.average(values, weights=weights):.3g}")
+        elif name == "train_return":
+            parts.append("no episode ended")
     return ", ".join(parts)
 
 
-class Run(contextlib.ExitStack):
-    """A run folder. It keeps the state after each iteration in memory, and saves that however training ends."""
+@contextlib.contextmanager
+def progress_display(args: Args, step: int, also: Iterable[str] = ()) -> Iterator[Display]:
+    total = num_iterations(args) * steps_per_iteration(args)
+    recent: deque[list[Metrics]] = deque(maxlen=4)
+    with tqdm(total=total, initial=step, unit=" steps", unit_scale=True) as bar:
 
-    def __init__(self, args: Args, loss: str) -> None:
-        super().__init__()
-        self.typed = {"bf16": args.bf16, "compile": args.compile}  # what the machine settles may change, so is not kept
-        self.args, self.device, self.size = args, prepare(args), args.num_envs * args.num_steps
-        self.progress: dict[str, Any] = {"iteration": 0, "seconds": 0.0, "cpu_seconds": 0.0, "metrics": ""}
-        commit = subprocess.getoutput(f"git -C {shlex.quote(str(Path(__file__).parent))} rev-parse HEAD")
-        packages = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "gym3", "gymnasium")}
-        packages |= {"python": sys.version.split()[0], "procgen": sys.modules["procgen"].__version__.strip()}
-        self.config: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "algorithm": ALGORITHM,
-            "loss": loss,
-            "run_id": os.urandom(16).hex(),
-            "started": time.time(),
-            "defaults": stored(Args()),
-            "script": Path(__file__).name,
-            "script_versions": [VERSION],
-            "versions": packages,
-            "device": torch.cuda.get_device_name() if self.device.type == "cuda" else "cpu",
-            "path": ("bf16" if args.bf16 else "fp32") + (", compiled" if args.compile else ", not compiled"),
-            "git_commit": commit if commit.isalnum() else None,
-        }
+        def show(rows: list[Metrics]) -> None:
+            recent.append(rows)
+            bar.set_postfix_str(summary(list(itertools.chain(*recent)), also), refresh=False)
+            bar.update(steps_per_iteration(args))
 
-    def open(self) -> dict[str, Any] | None:
-        """Take the folder, and bring the agents to its checkpoint, which is returned if it has trained anything."""
-        args, saved = self.args, read_run(self.args.run_dir or "") if has_checkpoint(self.args.run_dir) else None
-        if args.init_from is not None and not (saved and saved["iteration"]):
-            self.start_from(read_run(args.init_from), f"--init-from {args.init_from} does not fit this script")
-        self.dir = make_run_dir(args)
+        yield show
+
+
+@contextlib.contextmanager
+def tensorboard_display(folder: Path, step: int) -> Iterator[Display]:
+    with SummaryWriter(str(folder), purge_step=step + 1, flush_secs=10) as writer:
+
+        def show(rows: list[Metrics]) -> None:
+            for row in rows:
+                for tag, value in scalars_of(row).items():
+                    writer.add_scalar(tag, value, row["global_step"])
+
+        yield show
+
+
+@contextlib.contextmanager
+def wandb_display(args: Args, folder: Path, config: dict[str, Any]) -> Iterator[Display]:
+    import wandb  # only here, since that takes a second
+
+    def show(rows: list[Metrics]) -> None:
+        for row in rows:
+            entries: dict[str, Any] = {"global_step": row["global_step"], **scalars_of(row)}
+            video = video_path(folder, row)
+            if video.exists():
+                entries[f"videos/agent{row.get('agent', 1)}"] = wandb.Video(str(video), format="gif")
+            wandb.log(entries)
+
+    wandb.init(
+        entity=args.wandb_entity,
+        project=args.wandb_project_name,
+        group=os.environ.get("WANDB_RUN_GROUP", f"{args.env_id}__{args.exp_name}"),
+        name=folder.name,
+        id=config["run_id"],
+        resume="allow",
+        config=config["settings"],
+        dir=folder,
+    )
+    wandb.define_metric("*", step_metric="global_step")
+    exit_code = 1
+    try:
+        yield show
+        exit_code = 0
+    finally:
+        wandb.finish(exit_code=exit_code)
+
+
+# ----------------------------------------------------------------------------------------------------------- signals
+
+STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the run. Its argument is the signal's number."""
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Collects the signals that ask the run to stop, so that it can save first. A second Ctrl-C stops it at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in received:
+            raise Stopped(number)
+        received.append(number)
+        with contextlib.suppress(OSError):  # not print(), which the signal may have interrupted
+            os.write(2, b"\nFinishing this iteration, then saving. A second Ctrl-C leaves now, without saving.\n")
+
+    with contextlib.ExitStack() as stack:
+        for number in signal.Signals:
+            ignored = number != signal.SIGINT and signal.getsignal(number) == signal.SIG_IGN  # as under nohup
+            if number.name in STOP_SIGNALS and not ignored and threading.current_thread() is threading.main_thread():
+                previous = signal.signal(number, note)
+                stack.callback(signal.signal, number, previous)
         try:
-            self.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
-        except OSError as error:
-            raise RunError(f"{self.dir} is in use by a live run, or cannot be locked: {error}") from error
-        found = [name for name in ("config.json", "metrics.csv", "script.py") if (self.dir / name).exists()]
-        require(saved or not found, f"{self.dir} holds {', '.join(found)} but no checkpoint.pt. Choose another folder.")
-        if not (saved and saved["iteration"]):
-            return None
-        changes = changed_settings(old := saved["config"], args)
-        require(not changes, f"{self.dir} holds a run with other settings: {', '.join(changes)}")
-        for agent, state in zip(self.agents, saved["agents"], strict=True):
-            load_weights(agent.network, state["network"], f"{self.dir} does not fit this script")
-            restore(agent, state, self.device)
-        self.config |= {name: old[name] for name in ("run_id", "started", "old_defaults") if name in old}
-        self.config["script_versions"][:0] = set(old["script_versions"]) - set(self.config["script_versions"])
-        self.progress = {name: saved.get(name, start) for name, start in self.progress.items()}
-        vars(args).update(restore(None, saved.get("annealed", {}), self.device))
-        return saved
+            yield received
+        except BrokenPipeError:
+            if not received:
+                raise
+            raise Stopped(received[0]) from None  # Ctrl-C ended the reader of our output too
 
-    def start_from(self, source: dict[str, Any], problem: str) -> None:
-        require("agents" in source, f"{problem} (it is a run of {source['config']['algorithm']})")
-        for agent, saved in zip(self.agents, itertools.cycle(source["agents"])):
-            for name in (name for name in saved if isinstance(getattr(agent, name, None), nn.Module)):
-                load_weights(getattr(agent, name), saved[name], problem)
-        block = source["config"]["settings"].get("relu_skip")
-        require(block == vars(self.args).get("relu_skip"), f"{problem} (it has --{'' if block else 'no-'}relu-skip)")
 
-    def iterations(self, *agents: Agent) -> Iterator[int]:
-        """The iterations still to do, counted from 1. Each is seeded afresh, so no generator needs saving."""
-        args, size, last = self.args, self.size, num_iterations(self.args)
-        self.agents, self.first, self.config["settings"] = agents, dict(vars(args)), stored(args) | self.typed
-        for agent in agents:
-            self.callback(agent.envs.games.close)
-        saved, done = self.open(), self.progress["iteration"]
-        self.rows: list[dict[str, Any]] = list(csv.DictReader(io.StringIO(self.progress["metrics"])))
-        if saved:
-            write_files(self.dir, saved)
-            self.check_collapse()
-        if done >= last:
-            return say(f"{self.dir} is finished. A larger --total-timesteps extends it.")
-        say(f"Loss: {self.config['loss']}\nDevice: {self.config['device']}, {self.config['path']}")
-        say(f"Run folder: {self.dir}" + f" (resuming from step {done * size:,})" * (done > 0))
-        if old := old_defaults(self.config):
-            say(f"This run keeps the loss and the other defaults that it began with: {old}")
-        self.snapshot(save=True)
-        write_files(self.dir, self.state)
-        self.start_curves()
-        self.push(self.finish)
-        bar = self.enter_context(tqdm(total=last * size, initial=done * size, unit=" steps", unit_scale=True))
-        self.clock = np.array([time.monotonic(), time.process_time()])
-        for iteration in range(done + 1, last + 1):
-            seed_everything(args.seed, iteration)
-            self.iteration, logged = iteration, len(self.rows)
-            yield iteration
-            self.write_rows(self.rows[logged:])
-            if args.keep_every and iteration * size % args.keep_every < size:
-                kept = {name: self.state[name] for name in ("config", "global_step", "fingerprints")}
-                kept["agents"] = [{"network": agent["network"]} for agent in self.state["agents"]]
-                write_atomically(self.dir / "networks" / f"{iteration * size}.pt", kept)
-            bar.set_postfix_str(summary(self.rows[-4 * len(agents) :]), refresh=False)
-            bar.update(size)
-            self.check_collapse()
+# ----------------------------------------------------------------------------------------------------------- the run
 
-    def start_curves(self) -> None:
-        args, purge = self.args, self.state["global_step"] + 1
-        self.writer = self.enter_context(SummaryWriter(str(self.dir), purge_step=purge, flush_secs=10))
-        if args.track:
-            import wandb
 
-            run = {"name": self.dir.name, "id": self.config["run_id"], "config": self.config["settings"]}
-            wandb.init(entity=args.wandb_entity, project=args.wandb_project_name, dir=self.dir, resume="allow", **run)
-            self.push(lambda failure, *_: wandb.finish(exit_code=int(failure is not None)))
-            wandb.define_metric("*", step_metric="global_step")
+@dataclass
+class Progress:
+    """How far a run has come."""
 
-    def log(self, agent: Agent, batch: Tensors, episodes: dict[str, Any], losses: dict[str, Any]) -> None:
-        args, step, number = self.args, self.iteration * self.size, agent.number
-        losses = {name: x.item() if isinstance(x, Tensor) else x for name, x in losses.items()}
-        broken = ", ".join(name for name, x in losses.items() if x is not None and not math.isfinite(x))
-        require(not broken, f"training diverged: agent {number} has a non-finite {broken} at step {step:,}")
-        variance, residual = (tensor.var(correction=0).item() for tensor in (batch["returns"], batch["advantages"]))
-        row = {"global_step": step, "agent": number, **episodes, **losses}
-        row["explained_variance"] = 1 - residual / variance if variance else None
-        self.rows.append(row | {"learning_rate": learning_rate(self.iteration, args)})
-        if args.capture_video and self.iteration in (round(self.iteration ** (1 / 3)) ** 3, num_iterations(args)):
-            frames, zoom = batch["frames"][:, 0].cpu().numpy(), max(1, 256 // max(batch["frames"].shape[2:4]))
-            frames = frames[..., [0, 1, 2] if frames.shape[-1] == 3 else [-1] * 3].repeat(zoom, 1).repeat(zoom, 2)
-            gif = imageio.imwrite("<bytes>", frames, extension=".gif", is_batch=True, duration=70, loop=0)
-            write_atomically(path := self.dir / f"agent{number}-step{step}.gif", gif)
-            if wandb := args.track and sys.modules["wandb"]:
-                wandb.log({"global_step": step, f"videos/agent{number}": wandb.Video(str(path), format="gif")})
+    iteration: int = 0
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    metrics: str = ""
+    """the text of metrics.csv"""
 
-    def write_rows(self, rows: list[dict[str, Any]]) -> None:
-        own, start, self.clock = self.progress, self.clock, np.array([time.monotonic(), time.process_time()])
-        seconds, cpu_seconds = (self.clock - start).tolist()
-        own |= {"seconds": own["seconds"] + seconds, "cpu_seconds": own["cpu_seconds"] + cpu_seconds}
-        for row in rows:
-            row |= {"sps": round(self.size / seconds, 1), "elapsed_seconds": round(own["seconds"], 2)}
-        before, own["iteration"] = own["metrics"], self.iteration
-        own["metrics"] = extend_csv(before, rows)
-        due = time.monotonic() - self.saved_at >= self.args.checkpoint_interval
-        self.snapshot(save=due or self.iteration == num_iterations(self.args))
-        with open(self.dir / "metrics.csv", "ab" if own["metrics"].startswith(before) else "wb") as file:
-            file.write(own["metrics"].removeprefix(before).encode())
-        for row in rows:
-            prefix, step = f"agent{row['agent']}/" * (row["agent"] > 1), row["global_step"]
-            tags = {k: f"charts/{CHARTS[k]}" if k in CHARTS else f"losses/{k}" for k in list(row)[2:]}
-            scalars = {prefix + tag: float(row[name]) for name, tag in tags.items() if row[name] is not None}
-            for tag, value in scalars.items():
-                self.writer.add_scalar(tag, value, step)
-            if self.args.track:
-                sys.modules["wandb"].log({"global_step": step, **scalars})
 
-    def check_collapse(self) -> None:
-        for number in (agent.number for agent in self.agents if self.args.stop_on_collapse):
-            sign = sign_of_collapse([row for row in self.rows if int(row["agent"]) == number])
-            require(not sign, f"the policy of agent {number} has collapsed: {sign}. --no-stop-on-collapse goes on.")
+@dataclass
+class Run:
+    """A run in its folder: it logs each iteration, and writes checkpoints. open_run() builds one."""
 
-    def snapshot(self, save: bool) -> None:
-        self.state: dict[str, Any] = self.progress | {
+    args: Args
+    agents: list[Agent]
+    folder: Path
+    config: dict[str, Any]
+    progress: Progress
+    unannealed: dict[str, Any]
+    """the settings as the run began, by which a checkpoint finds those that training has changed"""
+    signals: list[int]
+    displays: list[Display] = field(default_factory=list)
+    rows: list[Metrics] = field(default_factory=list)
+    """this iteration's rows of metrics.csv"""
+    clock: float = field(default_factory=time.monotonic)
+    cpu_clock: float = field(default_factory=time.process_time)
+    saved_at: float = field(default_factory=time.monotonic)
+    saved_step: int = 0
+
+    @property
+    def step(self) -> int:
+        return self.progress.iteration * steps_per_iteration(self.args)
+
+    def remaining_iterations(self) -> range:
+        """Counted from 1."""
+        return range(self.progress.iteration + 1, num_iterations(self.args) + 1)
+
+    def log(self, agent: Agent, batch: Tensors, metrics: Metrics) -> None:
+        """Add the agent's row for this iteration. A number that is not finite ends the run."""
+        row: Metrics = {"global_step": self.step + steps_per_iteration(self.args), "agent": agent.number}
+        row |= {name: x.item() if isinstance(x, Tensor) else x for name, x in metrics.items()}
+        broken = ", ".join(name for name, x in row.items() if x is not None and not math.isfinite(x))
+        where = f"at step {row['global_step']:,}"
+        require(not broken, f"training diverged: agent {agent.number} has a non-finite {broken} {where}")
+        self.rows.append(row)
+
+        if is_filmed(self.progress.iteration + 1, self.args):
+            write_atomically(video_path(self.folder, row), make_gif(batch["frames"][:, 0].cpu().numpy()))
+
+    def end_iteration(self) -> None:
+        """Write this iteration's rows, and a checkpoint if one is due. After a signal, save and stop."""
+        self.progress.iteration += 1
+        self.write_rows()
+        keep_every = self.args.keep_every
+        if keep_every and self.step % keep_every < steps_per_iteration(self.args):
+            self.keep_networks()
+        is_due = time.monotonic() - self.saved_at >= self.args.checkpoint_interval
+        if is_due or self.signals or not self.remaining_iterations():
+            self.save()
+
+        for show in self.displays:
+            show(self.rows)
+        self.rows = []
+        if self.signals and self.saved_step == self.step:
+            raise Stopped(self.signals[0])
+
+    def write_rows(self) -> None:
+        seconds = time.monotonic() - self.clock
+        self.progress.seconds += seconds
+        self.progress.cpu_seconds += time.process_time() - self.cpu_clock
+        self.reset_clocks()
+        for row in self.rows:
+            row["sps"] = round(steps_per_iteration(self.args) / seconds, 1)
+            row["elapsed_seconds"] = round(self.progress.seconds, 2)
+
+        before = self.progress.metrics
+        self.progress.metrics = extend_csv(before, self.rows)
+        write_metrics(self.folder / "metrics.csv", before, self.progress.metrics)
+
+    def reset_clocks(self) -> None:
+        self.clock = time.monotonic()
+        self.cpu_clock = time.process_time()
+
+    def policy_state(self) -> dict[str, Any]:
+        """What load_policy needs besides the weights."""
+        annealed = {name: x for name, x in vars(self.args).items() if x is not self.unannealed.get(name)}
+        fingerprints = [fingerprint_of(agent, agent.envs.games.spaces) for agent in self.agents]
+        return {
             "config": self.config,
-            "script": SOURCE,
-            "global_step": self.progress["iteration"] * self.size,
-            "annealed": snapshot({name: x for name, x in vars(self.args).items() if x is not self.first.get(name)}),
-            "agents": snapshot(self.agents),
-            "fingerprints": [fingerprint(agent.network, self.args, self.device) for agent in self.agents],
+            "global_step": self.step,
+            "annealed": snapshot(annealed),
+            "fingerprints": fingerprints,
         }
-        if save:
-            write_atomically(self.dir / "checkpoint.pt", self.state)
-            self.saved_at = time.monotonic()
 
-    def finish(self, failure: Any, *_: Any) -> None:
-        step, folder = self.state["global_step"], shlex.quote(str(self.dir))
-        if failure:
-            write_atomically(self.dir / "checkpoint.pt", self.state)
-            return say(f"Saved step {step:,}. To go on from there, use --resume {folder}")
-        results = summary([row for row in self.rows if int(row["global_step"]) > 0.9 * step])
-        say(f"Finished {step:,} steps. In the last tenth: {results}. Run folder: {folder}")
+    def keep_networks(self) -> None:
+        networks = [{"network": snapshot(agent.network)} for agent in self.agents]
+        write_atomically(self.folder / "networks" / f"{self.step}.pt", self.policy_state() | {"agents": networks})
+
+    def save(self) -> None:
+        state = self.policy_state() | asdict(self.progress) | {"script": SOURCE, "agents": snapshot(self.agents)}
+        write_atomically(self.folder / "checkpoint.pt", state)
+        self.saved_at = time.monotonic()
+        self.saved_step = self.step
+
+
+def fingerprint_of(agent: Agent, spaces: Spaces) -> Tensor:
+    return fingerprint(agent.network, agent.args, spaces, agent.device)
+
+
+def git_commit() -> str | None:
+    answer = subprocess.getoutput(f"git -C {shlex.quote(str(Path(__file__).parent))} rev-parse HEAD")
+    return answer if answer.isalnum() else None
+
+
+def make_config(given: Args, agent: Agent, loss: str) -> dict[str, Any]:
+    """config.json for a new run. It holds --bf16 and --compile as given, so that the next machine settles its own."""
+    versions = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "gym3", "gymnasium")}
+    versions["python"] = sys.version.split()[0]
+    versions["procgen"] = sys.modules["procgen"].__version__.strip()
+    precision = "bf16" if agent.args.bf16 else "fp32"
+    return {
+        "format_version": FORMAT_VERSION,
+        "algorithm": ALGORITHM,
+        "loss": loss,
+        "run_id": sweep_run_id() or os.urandom(16).hex(),
+        "started": time.time(),
+        "settings": stored(validate(given)),
+        "defaults": stored(Args()),
+        "tasks": {group.name: as_json(group.task) for group in agent.envs.games.groups},
+        "spaces": as_json(agent.envs.games.spaces),
+        "script": Path(__file__).name,
+        "script_versions": [VERSION],
+        "versions": versions,
+        "device": torch.cuda.get_device_name() if agent.device.type == "cuda" else "cpu",
+        "path": f"{precision}, {'compiled' if agent.args.compile else 'not compiled'}",
+        "git_commit": git_commit(),
+    }
+
+
+def as_json(record: Any) -> dict[str, Any]:
+    return TypeAdapter(type(record)).dump_python(record, mode="json")
+
+
+def trained_state(run_dir: str | None) -> dict[str, Any] | None:
+    """The folder's checkpoint, if that has trained anything. A folder without one must be free."""
+    if run_dir is None:
+        return None
+    if has_checkpoint(run_dir):
+        state = read_run(run_dir)
+        return state if state["iteration"] else None
+    found = [name for name in ("config.json", "metrics.csv", "script.py") if (local_folder(run_dir) / name).exists()]
+    require(not found, f"{run_dir} holds {', '.join(found)} but no checkpoint.pt. Choose another folder.")
+    return None
+
+
+def start_from(run_dir: str, agents: list[Agent]) -> None:
+    """--init-from. One trained agent can start several."""
+    source = read_run(run_dir)
+    problem = f"--init-from {run_dir} does not fit this script"
+    require("agents" in source, f"{problem} (it is a run of {source['config']['algorithm']})")
+    trained = zip(source["agents"], source["fingerprints"])
+    for agent, (saved, logits) in zip(agents, itertools.cycle(trained)):
+        for name, part in attributes(agent).items():
+            if isinstance(part, nn.Module) and name in saved:
+                load_weights(part, saved[name], problem)
+        require_same_logits(fingerprint_of(agent, saved_spaces(source["config"])), logits, problem)
+
+
+def require_own_script(old: dict[str, Any], folder: Path) -> None:
+    """A run goes on with the script that trained it, or with a later version of that file which has all its flags."""
+    saved_args(old)  # refuses another algorithm's run
+    fix = f"Resume it with its own script, of which {folder / 'script.py'} is a copy, or start anew with --init-from."
+    same_file = old["script"] == Path(__file__).name or old["script_versions"][-1] == VERSION
+    require(same_file, f"{folder} holds a run of {old['script']}, not of {Path(__file__).name}. {fix}")
+    unknown = ", ".join(name for name in old["settings"] if name not in stored(Args()))
+    require(not unknown, f"{folder} holds a run with settings that this script lacks: {unknown}. {fix}")
+
+
+def resumed_config(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: old[name] for name in ("run_id", "started", "script", "old_defaults") if name in old}
+    earlier = [version for version in old["script_versions"] if version != VERSION]
+    return new | kept | {"script_versions": [*earlier, VERSION]}
+
+
+def resume(saved: dict[str, Any], agents: list[Agent], config: dict[str, Any], folder: Path) -> Progress:
+    """Bring the agents to the checkpoint, unless `config` describes another run."""
+    args = agents[0].args
+    old = saved["config"]
+    require_own_script(old, folder)
+    changes = changed_settings(old, restored(config["settings"]))
+    require(not changes, f"{folder} holds a run with other settings: {', '.join(changes)}")
+    for name in ("tasks", "spaces"):
+        before = old.get(name, config[name])
+        require(before == config[name], f"{folder} holds a run with other {name}: {before}, not {config[name]}")
+
+    problem = f"{folder} does not fit this script"
+    vars(args).update(restore(None, saved.get("annealed", {}), agents[0].device))
+    for agent, state, logits in zip(agents, saved["agents"], saved["fingerprints"], strict=True):
+        load_weights(agent.network, state["network"], problem)
+        restore(agent, state, agent.device)
+        require_same_logits(fingerprint_of(agent, agent.envs.games.spaces), logits, problem)
+    write_files(folder, saved)
+    return Progress(saved["iteration"], saved["seconds"], saved["cpu_seconds"], saved["metrics"])
+
+
+def announce(run: Run) -> None:
+    config = run.config
+    say(f"Loss: {config['loss']}")
+    say(f"Device: {config['device']}, {config['path']}")
+    resuming = f" (resuming from step {run.step:,})" if run.step else ""
+    say(f"Run folder: {run.folder}{resuming}")
+    if len(config["script_versions"]) > 1:
+        say("Another version of this script trained part of this run. The folder keeps each version.")
+    if config.get("old_defaults"):
+        kept = ", ".join(f"{name} {config['settings'].get(name)}" for name in config["old_defaults"])
+        say(f"This run keeps the loss and the other defaults that it began with: {kept}")
+
+
+@contextlib.contextmanager
+def training(run: Run, also: Iterable[str] = ()) -> Iterator[None]:
+    """Start the run's checkpoint and displays, and say how it ended."""
+    announce(run)
+    run.save()  # so that what cannot be saved is refused now
+    write_files(run.folder, {"config": run.config, "metrics": run.progress.metrics, "script": SOURCE})
+    folder = shlex.quote(str(run.folder))
+    try:
+        with contextlib.ExitStack() as stack:
+            run.displays.append(stack.enter_context(tensorboard_display(run.folder, run.step)))
+            if run.args.track:
+                run.displays.append(stack.enter_context(wandb_display(run.args, run.folder, run.config)))
+            run.displays.append(stack.enter_context(progress_display(run.args, run.step, also)))
+            run.reset_clocks()
+            yield
+    except BaseException:
+        say(f"The last checkpoint is at step {run.saved_step:,}. To go on from there, use --resume {folder}")
+        raise
+
+    if run.saved_step != run.step:  # the loop was left early
+        run.save()
+    late = [row for row in read_rows(run.progress.metrics) if int(row["global_step"]) > 0.9 * run.step]
+    say(f"Finished {run.step:,} steps. In the last tenth: {summary(late, also)}. Run folder: {folder}")
+
+
+@contextlib.contextmanager
+def open_run(given: Args, agents: list[Agent], loss: str, also: Iterable[str] = ()) -> Iterator[Run]:
+    """Lock the run folder, and bring the agents to its checkpoint if it has one.
+
+    `given` holds the settings as they were typed, `loss` describes the method, and the progress bar shows the metrics
+    named in `also`.
+    """
+    args = agents[0].args
+    unannealed = dict(vars(args))
+    config = make_config(given, agents[0], loss)
+    with contextlib.ExitStack() as stack:
+        for agent in agents:
+            stack.callback(agent.envs.games.close)
+        saved = trained_state(args.run_dir)
+        if args.init_from is not None and not saved:
+            start_from(args.init_from, agents)
+        folder = make_run_dir(args)
+        stack.enter_context(locked(folder))
+
+        progress = Progress()
+        if saved:
+            progress = resume(saved, agents, config, folder)
+            config = resumed_config(config, saved["config"])
+        del saved  # which maps the whole checkpoint into memory
+
+        signals = stack.enter_context(deferred_signals())
+        run = Run(args, agents, folder, config, progress, unannealed, signals)
+        if run.remaining_iterations():
+            stack.enter_context(training(run, also))
+        else:
+            say(f"{folder} is finished. A larger --total-timesteps extends it.")
+        yield run
 
 
 # ------------------------------------------------------------------------------------------------- the command line
 
+SWITCH_VALUES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
 
 def whole_number(words: list[str]) -> int:
     """Reads 50000000, 50_000_000 and 50e6."""
-    return int(words[0]) if words[0].isdecimal() or not float(words[0]).is_integer() else int(float(words[0]))
+    [word] = words
+    if word.isdecimal() or not float(word).is_integer():
+        return int(word)
+    return int(float(word))
+
+
+def read_options(words: list[str]) -> Options:
+    """KEY=VALUE words. A value is True or False in any letter case, a Python literal, or else text."""
+    options: Options = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not (key and equals):
+            raise ValueError(f"write KEY=VALUE, not {word!r}")
+        if text.lower() in ("true", "false"):
+            text = text.capitalize()
+        try:
+            value = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            value = text
+        options[key.replace("-", "_")] = value
+    return options
+
+
+def choice_reader(choices: tuple[str, ...]) -> tyro.constructors.PrimitiveConstructorSpec:
+    def plain(word: str) -> str:
+        return word.lower().replace("_", "-")
+
+    spellings = {plain(choice): choice for choice in choices}
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="{" + ",".join(choices) + "}",
+        instance_from_str=lambda words: spellings.get(plain(words[0]), words[0]),
+        is_instance=lambda value: value in choices,
+        str_from_instance=lambda choice: [choice],
+    )
 
 
 def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
-    """Counts may be written 50e6, and choices in any letter case."""
-    spec, choices = tyro.constructors.PrimitiveConstructorSpec, get_args(info.type)
-    if get_origin(info.type) is Literal and all(type(choice) is str for choice in choices):
-        known, listed = {choice.lower().replace("_", "-"): choice for choice in choices}, "{" + ",".join(choices) + "}"
-        read = lambda words: known.get(words[0].lower().replace("_", "-"), words[0])  # noqa: E731
-        return spec(1, listed, read, lambda choice: choice in choices, lambda choice: [choice])
-    return spec(1, "INT", whole_number, lambda n: type(n) is int, lambda n: [str(n)]) if info.type is int else None
+    """Counts may be written 50e6, choices in any letter case, and options as KEY=VALUE."""
+    if get_origin(info.type) is Literal and all(type(choice) is str for choice in get_args(info.type)):
+        return choice_reader(get_args(info.type))
+    if info.type is int:
+        return tyro.constructors.PrimitiveConstructorSpec(
+            nargs=1,
+            metavar="INT",
+            instance_from_str=whole_number,
+            is_instance=lambda value: type(value) is int,
+            str_from_instance=lambda number: [str(number)],
+        )
+    if info.type == Options:
+        return tyro.constructors.PrimitiveConstructorSpec(
+            nargs="*",
+            metavar="KEY=VALUE ...",
+            instance_from_str=read_options,
+            is_instance=lambda value: isinstance(value, dict),
+            str_from_instance=lambda options: [f"{key}={value!r}" for key, value in options.items()],
+            _action="append",  # a second use of the flag adds to the first
+        )
+    return None
+
+
+def flag_registry() -> tyro.constructors.ConstructorRegistry:
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(flag_reader)
+    return registry
+
+
+def spell_switches(argv: list[str]) -> list[str]:
+    """`--track True` becomes `--track`, and a wandb sweep's `--norm_adv=False` becomes `--no-norm-adv`."""
+    kinds = get_type_hints(Args)
+    switches = {"--" + name.replace("_", "-") for name, kind in kinds.items() if kind in (bool, bool | None)}
+    words: list[str] = []
+    for word in argv:
+        flag, equals, value = word.partition("=")
+        if not equals and words:  # this may be the value of the word before
+            flag, value = words[-1], word
+        flag = flag.replace("_", "-")
+        if flag in switches and value.lower() in SWITCH_VALUES:
+            if not equals:
+                words.pop()
+            word = flag if SWITCH_VALUES[value.lower()] else flag.replace("--", "--no-", 1)
+        words.append(word)
+    return words
+
+
+def show_help() -> None:
+    """--help, with a box for each `# --- title` in Args."""
+    first, *sections = re.split(r"(?m)^    # --- (.+)$", inspect.getsource(Args))
+    boxes = []
+    for title, source in [("own", first), *zip(sections[::2], sections[1::2])]:
+        names = re.findall(r"(?m)^    (\w+):", source)
+        others = [
+            (flag.name, Annotated[Any, tyro.conf.Suppress], None) for flag in fields(Args) if flag.name not in names
+        ]
+        box = make_dataclass("Box", others, bases=(Args,), namespace={"__doc__": " "})
+        boxes.append((re.sub(r"\W", "_", title), Annotated[box, tyro.conf.OmitArgPrefixes]))
+    tyro.cli(make_dataclass("Flags", boxes), args=["--help"], description=__doc__, registry=flag_registry())
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
     """With --resume, the run's settings take the place of the defaults. With its --run-dir, its own defaults do."""
-    (registry := tyro.constructors.ConstructorRegistry()).primitive_rule(flag_reader)
-    args = tyro.cli(Args, args=argv, description=__doc__, registry=registry)
-    if args.resume is None and not has_checkpoint(args.run_dir):
+    words = spell_switches(sys.argv[1:] if argv is None else argv)
+    if "--help" in words or "-h" in words:
+        show_help()
+    args = tyro.cli(Args, args=words, registry=flag_registry())
+    if args.resume is not None:
+        defaults = replace(saved_args(read_run(args.resume)["config"]), run_dir=args.resume)
+    elif args.run_dir is not None and has_checkpoint(args.run_dir):
+        defaults = restored(read_run(args.run_dir)["config"].get("old_defaults", {}))
+    else:
         return args
-    config = read_run(folder := args.resume or args.run_dir or "")["config"]
-    require(local_folder(args.run_dir or folder) == local_folder(folder), "--resume takes no other --run-dir")
-    default = replace(saved_args(config), run_dir=folder) if args.resume else restored(config.get("old_defaults", {}))
-    return tyro.cli(Args, args=argv, default=default, registry=registry)
+    return tyro.cli(Args, args=words, default=defaults, registry=flag_registry())
 
 
-def interrupt(number: int, frame: Any) -> None:
-    if not isinstance(sys.exc_info()[1], KeyboardInterrupt):  # a second signal must not cut the checkpoint short
-        raise KeyboardInterrupt(number)
+def explain(error: Exception) -> str | None:
+    """One line for a failure of the machine. Any other error keeps its traceback."""
+    if isinstance(error, RunError | gym.error.Error):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"cannot write the run folder: {error}. Any earlier checkpoint is intact."
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return "out of memory. Lower --num-envs, --num-steps or the network's size, or use smaller minibatches."
+    if isinstance(error, torch._dynamo.exc.ShortenTraceback):
+        return f"compiling failed: {error!r:.200}. It needs gcc, Triton and Python.h; --no-compile does without."
+    return None
 
 
 def main() -> None:
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"):
-        if (number := getattr(signal, name, None)) and (name == "SIGINT" or signal.getsignal(number) != signal.SIG_IGN):
-            signal.signal(number, interrupt)  # but what our parent ignores, as nohup does, stays ignored
     try:
         train(parse_args())
-    except (RunError, gym.error.Error) as error:
-        sys.exit(f"error: {error}")
-    except (KeyboardInterrupt, BrokenPipeError) as error:  # Ctrl-C may have ended the reader of our output first
-        if not isinstance(stop := error.__context__ if isinstance(error, OSError) else error, KeyboardInterrupt):
-            raise
-        for stream in (1, 2):  # or Python's last flush would replace the exit status
+    except KeyboardInterrupt as stop:
+        for stream in (1, 2):  # or Python's last flush, into a pipe that is gone, would replace the exit status
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        sys.exit(128 + stop.args[0])
-    except (OSError, RuntimeError) as error:
-        if re.search("No space left|quota exceeded|File too large", str(error)):
-            sys.exit(f"error: cannot write the run folder: {error}. Any earlier checkpoint is intact.")
-        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-            sys.exit("error: out of memory. Lower --num-envs, --num-steps or --encoder-width; raise --num-minibatches.")
-        if isinstance(error, torch._dynamo.exc.ShortenTraceback):
-            sys.exit(f"error: compiling failed: {error!r:.200}. Run `make gpu-check`, or pass --no-compile.")
-        raise
+        sys.exit(128 + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT))
+    except Exception as error:
+        explanation = explain(error)
+        if explanation is None:
+            raise
+        sys.exit(f"error: {explanation}")
 
 
 if __name__ == "__main__":
