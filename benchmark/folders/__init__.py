@@ -1,1 +1,1 @@
-"""Run folders of every format, and which code wrote them."""
+"""What a run folder holds: its format, and the code that trained it."""
