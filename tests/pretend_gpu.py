@@ -5,6 +5,7 @@ and counts the copies between the devices.
 """
 
 import sys
+import traceback
 from pathlib import Path
 
 import torch
@@ -14,16 +15,22 @@ from torch.utils._pytree import tree_leaves
 WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "unique", "bincount", "equal"}
 COPIES = {"copy_", "__setitem__"}
 LOOKS_AT_DEVICES = {"_process_value_according_to_param_policy", "_init_group"}  # in torch.optim
-CPU, ROOT = torch.device("cpu"), str(Path(__file__).parent.parent)
+CPU = torch.device("cpu")
+ROOT = str(Path(__file__).parent.parent)
 
 
 def is_script(frame):
-    return frame.f_code.co_filename.rpartition("/")[0] in (ROOT, f"{ROOT}/benchmark/candidates")
+    """One of our scripts, a candidate's code, or a copy or recipe in any folder."""
+    folder = frame.f_code.co_filename.rpartition("/")[0]
+    return folder in (ROOT, f"{ROOT}/benchmark/candidates") or "ALGORITHM" in frame.f_globals
 
 
 def device_type(value):
-    named = isinstance(value, torch.device) or isinstance(value, str) and value in ("cpu", "cuda")
-    return torch.device(value).type if named else None
+    if isinstance(value, torch.device):
+        return value.type
+    if isinstance(value, str) and value in ("cpu", "cuda"):
+        return value
+    return None
 
 
 class PretendGpu(TorchFunctionMode):
@@ -42,10 +49,8 @@ class PretendGpu(TorchFunctionMode):
     @staticmethod
     def callers():
         """The script's functions on the stack, innermost first, with their lines."""
-        frame, found = sys._getframe(), []
-        while frame := frame.f_back:
-            found += [(frame.f_code.co_name, frame.f_lineno)] * is_script(frame)
-        return found
+        stack = traceback.walk_stack(sys._getframe())
+        return [(frame.f_code.co_name, line) for frame, line in stack if is_script(frame)]
 
     def attribute(self, getter, tensor, caller):
         name, value = getter.__self__.__name__, getter(tensor)
@@ -71,11 +76,12 @@ class PretendGpu(TorchFunctionMode):
         if on_gpu and target == "cpu" and not is_script(sys._getframe(1)):
             target = None  # PyTorch's own code sees the true device, so this keeps a tensor where it is
         if on_gpu:
-            allowed = name in COPIES or name == "__getitem__" and self.holds(args[0])
-            if name in ("numpy", "__array__") or not allowed and any(x.dim() and not self.holds(x) for x in tensors):
+            may_mix = name in COPIES or (name == "__getitem__" and self.holds(args[0]))
+            mixes = any(x.dim() and not self.holds(x) for x in tensors)
+            if name in ("numpy", "__array__") or (mixes and not may_mix):
                 self.mix_ups.append((name, self.callers()[:1]))
-            download = target == "cpu" or name in COPIES and not self.holds(args[0])
-            if name in WAITS or download and not kwargs.get("non_blocking"):
+            download = target == "cpu" or (name in COPIES and not self.holds(args[0]))
+            if name in WAITS or (download and not kwargs.get("non_blocking")):
                 self.waits.append(self.callers())
         sides = {self.holds(x) for x in tensors} | ({target == "cuda"} if target else set())
         self.copies += name in ("copy_", "to", "cpu") and len(sides) == 2
@@ -83,7 +89,8 @@ class PretendGpu(TorchFunctionMode):
         result = function(*args, **{key: CPU if device_type(value) else value for key, value in kwargs.items()})
         if target and tensors and result is tensors[0] and on_gpu != (target == "cuda"):
             result = result.clone()
-        if name not in COPIES and (target == "cuda" or on_gpu and target is None):
+        stays_on_gpu = on_gpu and target is None
+        if name not in COPIES and (target == "cuda" or stays_on_gpu):
             self.take(result)
         return result
 

@@ -1,6 +1,5 @@
 """Mistakes are refused before any folder is made, with the flag named."""
 
-import signal
 import subprocess
 import sys
 import typing
@@ -13,7 +12,6 @@ from helpers import command_line, daac, dual, ppo, train
 def refusal(tmp_path, monkeypatch, capsys):
     def run(script, flags):
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(signal, "signal", lambda *_: None)
         monkeypatch.setattr(sys, "argv", ["script.py", *command_line(script, "", flags)[:-2]])
         with pytest.raises(SystemExit) as stop:
             script.main()
@@ -43,7 +41,20 @@ def refusal(tmp_path, monkeypatch, capsys):
         ("--num-envs 0", "--num-envs 0: Input should be greater than 0"),
         ("--max-episode-steps 9", "not for Procgen"),
         ("--learnin-rate 1", "--learnin-rate"),
-        ("--cuda False", "False"),
+        ("--cuda maybe", "maybe"),
+        ("--env-options use_background=False", "no option 'use_background'. Choose from: use_backgrounds, "),
+        ("--env-options use_generated_assets=True", "cannot save a game with use_generated_assets"),
+        ("--env-options use_backgrounds=perhaps", "must be True or False, not 'perhaps'"),
+        ("--env-options use_backgrounds", "write KEY=VALUE"),
+        ("--env-options distribution_mode=easy", "use --distribution-mode"),
+        ("--env-options num_levels=3", "use --num-levels"),
+        ("--test-env-options distribution_mode=tough", "easy, hard, extreme, memory"),
+        ("--test-env-options distribution_mode=memory", "memory: caveflyer, "),
+        ("--test-env-options num_levels=-1", "num_levels must be a whole number"),
+        ("--test-env-options start_level=1.5", "start_level must be a whole number"),
+        ("--test-env-options start_level=3e9", "below 2^31"),
+        ("--test-env-options num_threads=9", "no option 'num_threads'"),
+        ("--frame-max 9", "not for Procgen"),
         ("--run-dir=", "not a local folder"),
         ("--run-dir s3://bucket/run", "not a local folder"),
         ("--resume nowhere", "nowhere/checkpoint.pt does not exist"),
@@ -57,15 +68,17 @@ def test_mistakes(refusal, flags, message):
 
 def test_ordinary_spellings():
     flags = "--env_id procgen:procgen-CoinRun-v0 --distribution-mode EASY --total-timesteps 5e7 --num-levels 1_000"
-    ppo.validate(args := ppo.parse_args(flags.split()))
+    args = ppo.validate(ppo.parse_args(flags.split()))
     assert (args.env_id, args.distribution_mode, args.total_timesteps, args.num_levels) == ("coinrun", "easy", 5e7, 1e3)
 
 
 @pytest.mark.parametrize("value", [-1, float("nan"), float("inf")])
 def test_none_of_our_numbers_may_be_negative_or_not_finite(any_script, value):
-    kinds = (float, float | None) + (int, int | None) * (value == -1)
+    kinds = [float, float | None]
+    if value == -1:
+        kinds += [int, int | None]
     names = {name for name, kind in typing.get_type_hints(any_script.Args).items() if kind in kinds}
-    for name in names - {"frame_max", "num_actions", "first_action"}:  # which are not flags
+    for name in names:
         with pytest.raises(any_script.RunError, match=f"--{name.replace('_', '-')} "):
             any_script.validate(any_script.Args(**{name: value}))
 
@@ -107,8 +120,8 @@ def test_another_python_is_told_what_to_do(script, version):
     assert done.returncode == 1 and done.stderr.startswith("error: Procgen needs Python 3.10 to 3.12")
 
 
-@pytest.mark.parametrize(("mode", "games"), ppo.GAMES_WITH_MODE.items())
-def test_procgen_has_every_mode_that_we_accept(mode, games):
-    for game in games:
-        env = ppo.make_games(ppo.Args(env_id=game, distribution_mode=mode), (1, 0, 0, 0))
-        assert env.observe()[1]["rgb"].any()
+@pytest.mark.parametrize("mode", ppo.GAMES_WITH_MODE)
+def test_procgen_has_every_mode_that_we_accept(mode):
+    for game in ppo.GAMES_WITH_MODE[mode]:
+        games = ppo.make_games(ppo.Group("train", ppo.Task(game, mode), 1, 0))
+        assert games.observe().frames.any()

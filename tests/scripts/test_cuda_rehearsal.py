@@ -13,8 +13,10 @@ GRAPHS = "--capture-video"
 
 def rehearse(script, folder, flags, monkeypatch):
     pretend_gpu.install(script, monkeypatch)
+    if script is not wpo_spo:
+        flags += " --no-bf16"
     with pretend_gpu.PretendGpu() as gpu:
-        gpu.rows = train(script, folder, f"--cuda {flags}" + " --no-bf16" * (script is not wpo_spo))
+        gpu.rows = train(script, folder, f"--cuda {flags}")
     return gpu
 
 
@@ -48,7 +50,9 @@ def test_no_device_is_mixed_up_as_a_run_moves_between_them(script, flags, gpu_fl
 def test_one_wait_for_each_env_step_and_none_inside_an_epoch(any_script, tmp_path, monkeypatch):
     """Doubling the steps adds that many waits, and more epochs and minibatches add none."""
     more = "--critic-epochs 2 --minibatch-size 4" if any_script is wpo_spo else "--num-minibatches 4"
-    more += " --update-epochs 3" + " --value-epochs 2" * (any_script is daac)
+    more += " --update-epochs 3"
+    if any_script is daac:
+        more += " --value-epochs 2"
     cases = {"base": "--total-timesteps 16", "steps": "--num-steps 16", "epochs": f"--total-timesteps 16 {more}"}
     counts = {}
     for name, flags in cases.items():
@@ -68,8 +72,9 @@ def test_what_one_machine_settled_is_settled_again_on_the_next(tmp_path, monkeyp
     paths = []
     for typed in ("", "--no-compile --no-bf16"):
         monkeypatch.undo()
-        train(ppo, folder := tmp_path / str(len(typed)), f"--total-timesteps 16 {typed}")
+        folder = tmp_path / str(len(typed))
+        train(ppo, folder, f"--total-timesteps 16 {typed}")
         pretend_gpu.install(ppo, monkeypatch)
-        ppo.prepare(args := ppo.parse_args(["--resume", str(folder), "--cuda"]))
+        args, _ = ppo.prepare(ppo.parse_args(["--resume", str(folder), "--cuda"]))
         paths.append((args.compile, args.bf16))
     assert paths == [(True, True), (False, False)]

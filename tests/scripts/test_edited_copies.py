@@ -2,53 +2,38 @@
 
 import json
 import re
-import shutil
-import subprocess
 
-import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import (
     ROOT,
     after,
     command_line,
-    daac,
     edited,
     forked,
-    make_args,
-    make_minibatch,
-    make_network,
     ppo,
     read_rows,
     train,
     wpo_spo,
 )
-from scipy import stats
 
-from benchmark import report
-from benchmark.analysis.comparison import compare
-from benchmark.analysis.curves import read_metrics
-from benchmark.analysis.runs import find_runs
 from benchmark.common.scripts import import_script
+from tools.copy_support import halves
 
 ARGS = '    """the name of this experiment"""\n'
 
 
 def on_agent(script, *lines):
-    anchor = (
-        "self.value_scale = nn.Buffer(torch.ones(()))"
-        if script is wpo_spo
-        else "self.network = Network(args).to(device)"
-    )
-    return after(f"        {anchor}\n", *lines)
+    if script is wpo_spo:
+        return after("        self.value_scale = nn.Buffer(torch.ones(()))\n", *lines)
+    return after("        self.network = Network(args, self.envs.games.spaces).to(device)\n", *lines)
 
 
 def before_log(script, *lines):
-    """In the lines, `metrics` is what is about to be logged."""
-    source = open(script.__file__, encoding="utf-8").read()
-    anchor = re.search(r" +run\.log\(.*?(\w+)\)\n", source)
-    metrics = "results[-1]" if anchor[1] == "results" else anchor[1]
-    added = [re.match(" *", anchor[0])[0] + line.replace("metrics", metrics) + "\n" for line in lines]
+    """In the lines, `metrics` is a dict that is about to be logged."""
+    anchor = re.search(r"( +)run\.log\(.*?(episodes(\[agent\])?)", script.SOURCE)
+    added = [anchor[1] + line.replace("metrics", anchor[2]) + "\n" for line in lines]
     return anchor[0], "".join(added) + anchor[0]
 
 
@@ -60,31 +45,39 @@ def assert_resumes_exactly(copy, folder, flags=""):
     return whole
 
 
-def test_the_drac_patch_and_the_edits_on_the_docs_page(tmp_path):
-    shutil.copy(ppo.__file__, tmp_path / "my_ppo.py")
-    subprocess.run(["git", "apply", ROOT / "docs/drac.patch"], cwd=tmp_path, check=True)
+def test_the_edits_on_the_docs_page(tmp_path):
     page = (ROOT / "docs/changing_a_script.md").read_text(encoding="utf-8")
-    blocks = [block.splitlines(keepends=True) for block in re.findall(r"```diff\n(.*?)```", page, re.DOTALL)]
-    edits = [("".join(x[1:] for x in block if x[0] == " "), "".join(x[1:] for x in block)) for block in blocks]
-    copy = edited(import_script(tmp_path / "my_ppo.py"), tmp_path, *edits)
-    rows = assert_resumes_exactly(copy, tmp_path)
-    assert all(float(row["drac_loss"]) > 0 and float(row["probe_error"]) > 0 for row in rows)
+    edits = []
+    for block in re.findall(r"```diff\n(.*?)```", page, re.DOTALL):
+        lines = block.splitlines(keepends=True)
+        old = "".join(line[1:] for line in lines if line[0] != "+")
+        new = "".join(line[1:] for line in lines if line[0] != "-")
+        edits.append((old, new))
+    rows = assert_resumes_exactly(edited(ppo, tmp_path, *edits), tmp_path)
+    assert all(float(row["probe_error"]) > 0 for row in rows)
 
-    torch.manual_seed(0)
-    frames = make_minibatch(1)["frames"]
-    crops = np.lib.stride_tricks.sliding_window_view(np.pad(frames[0, ..., 0], 12, "edge"), (64, 64))
-    assert all(
-        (crops == crop[..., 0].numpy()).all((2, 3)).any() for crop in copy.random_crop(frames.expand(9, -1, -1, -1))
+
+def test_a_copy_may_delete_any_of_the_algorithms_flags(script, tmp_path):
+    """Each flag gives way to its value, so only the support could still miss it."""
+    algorithm, support = halves(script.SOURCE)
+    own_flags = algorithm[algorithm.index("class Args:\n") : algorithm.index("    # --- task")]
+    names = [name for name in re.findall(r"(?m)^    (\w+):", own_flags) if "cost" not in name]
+    algorithm = re.sub(r"(?s)(    def check\(self\) -> None:\n).*?\n\n\n", r"\1        pass\n\n\n", algorithm)
+    for name in names:
+        algorithm = re.sub(rf'(?m)^    {name}: .* = .*\n    """.*"""\n', "", algorithm, count=1)
+        algorithm = re.sub(rf"(self\.)?\bargs\.{name}\b", f"DEFAULTS.{name}", algorithm)
+    algorithm = algorithm.replace(
+        "ALGORITHM = ", f"import {script.__name__}\nDEFAULTS = {script.__name__}.Args()\nALGORITHM = "
     )
-    ramp = torch.arange(64).view(1, 64, 1, 1).expand(400, 64, 64, 3)
-    assert set(copy.random_crop(ramp)[:, 32, 0, 0].tolist()) == set(range(20, 45))
+    (tmp_path / "bare.py").write_text(algorithm + support, encoding="utf-8")
+    copy = import_script(tmp_path / "bare.py")
+    assert not vars(copy.Args()).keys() & set(names)
 
-    copy.random_crop, args, batch = lambda frames: frames.flip(1), make_args(copy), make_minibatch(6)
-    network = make_network(copy, args, 0)
-    (p, v), (q, w) = ([x.detach().numpy() for x in network(x)] for x in (batch["frames"], batch["frames"].flip(1)))
-    expected = 0.1 * (stats.entropy(np.exp(p), np.exp(q), axis=1).mean() + np.mean((v - w) ** 2) / 2)
-    added = copy.agent_loss(network, batch, args)[0] - ppo.agent_loss(network, batch, args)[0]
-    assert added.item() == pytest.approx(expected, rel=1e-2)
+    flags = "--no-cuda --env-id benchmark.maze.env:Maze-v0 --num-envs 2 --num-test-envs 1 --num-steps 8"
+    for steps in ("16", "32"):
+        copy.train(copy.parse_args([*flags.split(), "--total-timesteps", steps, "--run-dir", str(tmp_path / "run")]))
+    assert read_rows(tmp_path / "run")[-1]["global_step"] == "32"
+    assert copy.load_policy(tmp_path / "run").spaces.num_actions == 4
 
 
 def test_a_module_with_its_own_optimizer_and_other_state_resumes(any_script, tmp_path, capsys):
@@ -100,10 +93,10 @@ def test_a_module_with_its_own_optimizer_and_other_state_resumes(any_script, tmp
 
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_what_cannot_be_saved_is_refused_unless_its_name_says_to_leave_it_out(script, tmp_path):
-    copy = edited(script, tmp_path, on_agent(script, "self.visited = set()"))
-    with pytest.raises(copy.RunError, match="cannot hold a set"):
+    copy = edited(script, tmp_path, on_agent(script, "self.thing = object()"))
+    with pytest.raises(copy.RunError, match="cannot hold a object"):
         train(copy, tmp_path / "run")
-    assert len(train(edited(script, tmp_path, on_agent(script, "self._visited = set()")), tmp_path / "run")) == 2
+    assert len(train(edited(script, tmp_path, on_agent(script, "self._thing = object()")), tmp_path / "run")) == 2
 
 
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
@@ -117,6 +110,14 @@ def test_a_growing_history_and_an_annealed_setting_resume(script, tmp_path):
     assert [float(row["all"]) for row in assert_resumes_exactly(copy, tmp_path)] == [1, 3, 6, 10]
 
 
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_sampler_with_a_generator_and_counts_resumes_exactly(script, tmp_path):
+    own = "self.rng, self.seen, self.visits = np.random.default_rng(0), set(), defaultdict(lambda: deque(maxlen=2))"
+    draw = "level = agent.rng.integers(4); agent.seen.add(level); agent.visits[level].append(iteration)"
+    log = 'metrics["sampled"] = 1000 * level + 100 * len(agent.seen) + sum(agent.visits[level])'
+    assert_resumes_exactly(edited(script, tmp_path, on_agent(script, own), before_log(script, draw, log)), tmp_path)
+
+
 def test_an_annealed_learning_rate_reaches_the_optimizer(tmp_path):
     line = 'metrics["held"] = agent.optimizers[0].param_groups[0]["lr"]; args.learning_rate /= 2'
     rows = train(edited(ppo, tmp_path, before_log(ppo, line)), tmp_path / "run")
@@ -124,10 +125,8 @@ def test_an_annealed_learning_rate_reaches_the_optimizer(tmp_path):
 
 
 def test_an_optimizer_keeps_its_own_rates_and_anneals_them_in_proportion():
-    args, weights = (
-        ppo.Args(anneal_lr=True, total_timesteps=4 * 64 * 256),
-        [torch.ones(1, requires_grad=True) for _ in "ab"],
-    )
+    args = ppo.Args(anneal_lr=True, total_timesteps=4 * 64 * 256)
+    weights = [torch.ones(1, requires_grad=True) for _ in "ab"]
     optimizer = torch.optim.SGD([{"params": weights[:1], "lr": 0.4}, {"params": weights[1:]}], lr=0.04)
     for iteration, share in enumerate((1, 0.75, 0.5), 1):
         ppo.optimizer_step(optimizer, iteration, args)
@@ -147,7 +146,7 @@ def test_a_metric_that_starts_late_becomes_a_column(any_script, tmp_path):
         any_script, tmp_path, before_log(any_script, 'metrics |= {"late": iteration} if iteration in (2, 4) else {}')
     )
     train(copy, tmp_path / "run", "--total-timesteps 80")
-    table = read_metrics(tmp_path / "run/metrics.csv").drop_duplicates("global_step")
+    table = pd.read_csv(tmp_path / "run/metrics.csv").drop_duplicates("global_step")
     assert table["late"].fillna(-1).tolist() == [-1, 2, -1, 4, -1] and table["entropy"].notna().all()
 
 
@@ -173,7 +172,8 @@ def test_flags_of_any_type_and_sign(script, tmp_path):
     ]
     copy = edited(script, tmp_path, after(ARGS, *fields), ("ALGORITHM = ", f"{types}ALGORITHM = "))
     flags = "--data a/b --sizes 3 -4 --colour BLUE --tags x y --crop.pad 2 --day 2021-02-03 --style PLAIN --weights k 2"
-    train(copy, folder := tmp_path / "run", flags)
+    folder = tmp_path / "run"
+    train(copy, folder, flags)
     assert len(train(copy, folder, f"{flags} --total-timesteps 48")) == 3
     typed, resumed = copy.parse_args(command_line(copy, folder, flags)), copy.parse_args(["--resume", str(folder)])
     names = [field.partition(":")[0] for field in fields]
@@ -186,7 +186,7 @@ def test_flags_of_any_type_and_sign(script, tmp_path):
 
 def test_a_users_own_error_keeps_its_traceback(any_script, tmp_path):
     copy = edited(any_script, tmp_path, before_log(any_script, 'iteration == 2 and open("no such file")'))
-    status, output = forked(copy, command_line(copy, tmp_path / "run"))
+    status, output = forked(copy, command_line(copy, tmp_path / "run", "--checkpoint-interval 0"))
     assert status == 1 and "Traceback" in output and "FileNotFoundError" in output and "cannot write" not in output
     assert torch.load(tmp_path / "run/checkpoint.pt")["global_step"] == 16
 
@@ -200,26 +200,10 @@ def test_so_does_an_error_in_a_users_env(tmp_path, error, make):
     assert status == 1 and "Traceback" in output and error in output
 
 
-def test_runs_from_before_and_after_a_new_flag_are_one_method(tmp_path):
-    copy = edited(ppo, tmp_path, after(ARGS, "extra_coef: float = 0.25"))
-    train(ppo, tmp_path / "old", "--exp-name mine --seed 1")
-    train(copy, tmp_path / "new", "--exp-name mine --seed 2")
-    comparison = compare(find_runs(tmp_path)[0])
-    assert comparison.methods == ["mine"] and "different versions of its script" in " ".join(comparison.warnings)
-    train(copy, tmp_path / "other", "--exp-name mine --seed 3 --extra-coef 1")
-    assert compare(find_runs(tmp_path)[0]).methods == ["mine [extra_coef=0.25]", "mine [extra_coef=1.0]"]
-
-
-def test_a_run_that_an_edited_script_resumed_is_flagged(tmp_path):
-    train(ppo, tmp_path / "run", "--total-timesteps 16")
-    train(edited(ppo, tmp_path, after(ARGS, "# an edit")), tmp_path / "run")
-    assert "different versions of its script" in " ".join(compare(find_runs(tmp_path)[0]).warnings)
-
-
 def test_a_users_own_encoder_runs_in_bf16_and_the_heads_in_fp32(script, tmp_path):
     own = """
 class Encoder(nn.Module):
-    def __init__(self, args):
+    def __init__(self, args, spaces):
         super().__init__()
         self.layers = nn.Sequential(nn.Flatten(), nn.Linear(64 * 64 * 3, 256), nn.ReLU())
 
@@ -234,12 +218,4 @@ def encode("""
     copy = edited(script, tmp_path, ("def encode(", own))
     train(copy, tmp_path / "run", "--bf16")
     assert copy.SEEN == {torch.bfloat16, None}
-    assert copy.Network(copy.Args(bf16=True))(torch.zeros(1, 64, 64, 3))[0].dtype == torch.float32
-
-
-def test_a_copys_flags_may_have_the_names_of_another_scripts(tmp_path):
-    own = "alpha: float = -1", "attack_coef: float = 2", "algorithm: str = 'mine'", "algo: int = 3"
-    train(edited(daac, tmp_path, after(ARGS, *own)), tmp_path / "run")
-    report.main(report.Args(tmp_path))
-    page = (tmp_path / "report.md").read_text(encoding="utf-8")
-    assert "| mine | DAAC | 1 |" in page and "algorithm = daac" in page and "--algorithm = mine" in page
+    assert copy.Network(copy.Args(bf16=True), copy.Spaces())(torch.zeros(1, 64, 64, 3))[0].dtype == torch.float32

@@ -63,16 +63,16 @@ def make_pair(flags):
     agents = [make_agent(dual, flags, number) for number in (1, 2)]
     for agent in agents:
         agent.network = make_network(dual, agent.args, agent.number)
-    return agents, dual.make_turns(agents, agents[0].args), agents[0].args
+    return agents, dual.make_turns(*agents, agents[0].args), agents[0].args
 
 
 @pytest.mark.parametrize("attack", [0, 1])
 def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
     agents, turns, args = make_pair(f"--attack-coef {attack} --update-order alternate")
     modules = parts(*(agent.network for agent in agents))
-    for number, pairs in enumerate(turns, 1):
+    for number, turn in enumerate(turns, 1):
         before = {name: flat(module) for name, module in modules.items()}
-        dual.update(pairs, [ROLLOUT], dual.agent_loss, 1, args)
+        dual.update(turn, dict.fromkeys(turn, ROLLOUT), dual.agent_loss, 1, args)
         moved = {name for name, module in modules.items() if not flat(module).equal(before[name])}
         assert moved == {"encoder1", "encoder2", f"actor{number}", f"critic{number}"}
         assert not any(flat(module, gradients=True).any() for module in modules.values())
@@ -80,13 +80,13 @@ def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
 
 @pytest.mark.parametrize("attack", [0, 1])
 def test_a_simultaneous_step_adds_the_losses_and_clips_each_agent_alone(attack):
-    agents, [pairs], args = make_pair(f"--attack-coef {attack} --update-order simultaneous --num-minibatches 1")
+    agents, [turn], args = make_pair(f"--attack-coef {attack} --update-order simultaneous --num-minibatches 1")
     batches = [ROLLOUT, ROLLOUT | {"returns": 50 * ROLLOUT["returns"], "frames": 255 - ROLLOUT["frames"]}]
     first, second = (copy.deepcopy(agent.network) for agent in agents)
     whole = [{name: tensor.flatten(0, 1) for name, tensor in batch.items()} for batch in batches]
     (dual.agent_loss(first, second, whole[0], args)[0] + dual.agent_loss(second, first, whole[1], args)[0]).backward()
     starts = [flat(first), flat(second)]
-    logs = dual.update(pairs, batches, dual.agent_loss, 1, args)
+    logs = dual.update(turn, dict(zip(agents, batches)), dual.agent_loss, 1, args).values()
     for agent, reference, start, log in zip(agents, (first, second), starts, logs):
         gradient = flat(reference, gradients=True)
         assert log["grad_norm"] == pytest.approx(gradient.norm().item(), rel=1e-3) and log["grad_norm"] > 0.5
@@ -104,14 +104,14 @@ def test_with_alpha_0_each_agent_takes_ppos_update(order, monkeypatch):
         single.network.load_state_dict(agent.network.state_dict())
         single.add_optimizer(single.network)
         ppo.update(single, ROLLOUT, ppo.agent_loss, 1, single.args)
-    for pairs in turns:
-        dual.update(pairs, [ROLLOUT] * len(pairs), dual.agent_loss, 1, args)
+    for turn in turns:
+        dual.update(turn, dict.fromkeys(turn, ROLLOUT), dual.agent_loss, 1, args)
     for single, agent in zip(alone, agents):
         assert flat(agent.network).equal(flat(single.network))
 
 
 def test_mdpo_is_one_adam_on_the_mean_of_two_losses_whose_kl_trains_both_agents():
-    agents, [pairs], args = make_pair("--alpha 0 --distill-coef 1 --num-minibatches 1 --max-grad-norm 1e9")
+    agents, [turn], args = make_pair("--alpha 0 --distill-coef 1 --num-minibatches 1 --max-grad-norm 1e9")
     batches = [ROLLOUT, ROLLOUT | {"frames": 255 - ROLLOUT["frames"]}]
     networks, losses = torch.nn.ModuleList(copy.deepcopy(agent.network) for agent in agents), []
     for me, peer, batch in zip(networks, networks[::-1], batches):
@@ -121,7 +121,7 @@ def test_mdpo_is_one_adam_on_the_mean_of_two_losses_whose_kl_trains_both_agents(
     torch.stack(losses).mean().backward()
     norms = [flat(network, gradients=True).norm().item() for network in networks]
     torch.optim.Adam(networks.parameters(), 5e-4, eps=1e-5).step()
-    logs = dual.update(pairs, batches, dual.agent_loss, 1, args)
+    logs = dual.update(turn, dict(zip(agents, batches)), dual.agent_loss, 1, args).values()
     assert [log["grad_norm"] for log in logs] == pytest.approx(norms, rel=1e-3)
     torch.testing.assert_close(torch.cat([flat(agent.network) for agent in agents]), flat(networks), atol=2e-5, rtol=0)
 
@@ -153,7 +153,5 @@ def test_daacs_value_schedule(tmp_path):
     rows = train(daac, tmp_path, "--value-freq 2 --value-epochs 3 --total-timesteps 80")
     assert [bool(row["value_loss"]) for row in rows] == [True, False, True, False, True]
     actor, critic = torch.load(tmp_path / "checkpoint.pt")["agents"][0]["optimizers"]
-    assert (actor["state"][0]["step"], critic["state"][0]["step"]) == (
-        5 * 1 * 2,
-        3 * 3 * 2,
-    )  # updates x epochs x minibatches
+    assert actor["state"][0]["step"] == 5 * 1 * 2  # updates x epochs x minibatches
+    assert critic["state"][0]["step"] == 3 * 3 * 2

@@ -76,16 +76,17 @@ def test_daac_losses():
 def test_defaults_are_table_2(script):
     expected = dict(total_timesteps=50_000_000, num_envs=64, num_steps=256, num_minibatches=8, learning_rate=5e-4)
     expected |= dict(gamma=0.999, gae_lambda=0.95, clip_coef=0.2, ent_coef=0.01, num_levels=500, anneal_lr=False)
-    expected |= dict(update_epochs=1, value_epochs=9, adv_coef=0.25) if script is daac else dict(update_epochs=3)
-    expected |= (
-        dict(alpha=1, attack_coef=1, attack_divergence="js", update_order="simultaneous") if script is dual else {}
-    )
-    assert vars(script.Args()).items() >= (expected | dict(distribution_mode="hard", encoder="impala")).items()
+    expected |= dict(distribution_mode="hard", encoder="impala", update_epochs=3)
+    if script is daac:
+        expected |= dict(update_epochs=1, value_epochs=9, adv_coef=0.25)
+    if script is dual:
+        expected |= dict(alpha=1, attack_coef=1, attack_divergence="js", update_order="simultaneous")
+    assert vars(script.Args()).items() >= expected.items()
 
 
 @pytest.mark.parametrize(("encoder", "width", "cells"), [("impala", 1, 64), ("impala", 2, 64), ("impoola", 4, 1)])
 def test_encoder_sizes(encoder, width, cells):
-    network = ppo.Encoder(make_args(ppo, f"--encoder {encoder} --encoder-width {width}"))
+    network = ppo.Encoder(make_args(ppo, f"--encoder {encoder} --encoder-width {width}"), ppo.Spaces())
     a, b = 16 * width, 32 * width
     convolutions = [(3, a), *[(a, a)] * 4, (a, b), *[(b, b)] * 9]
     expected = sum(9 * i * o + o for i, o in convolutions) + (cells * b + 1) * 256
@@ -94,7 +95,7 @@ def test_encoder_sizes(encoder, width, cells):
 
 
 def test_normalised_features():
-    features = ppo.Encoder(make_args(ppo, "--norm-features"))(BATCH["frames"])
+    features = ppo.Encoder(make_args(ppo, "--norm-features"), ppo.Spaces())(BATCH["frames"])
     torch.testing.assert_close(features.square().mean(1), torch.ones(24), atol=1e-2, rtol=0)
 
 

@@ -11,109 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from gymnasium import spaces
-from helpers import daac, dual, make_agent, ppo, train, wpo_spo
+from helpers import daac, dual, make_agent, pixel_wpo, ppo, train, wpo_spo
+from toy_envs import SHAPES, Counted
 
 from benchmark import evaluate, report, reproduce
-
-FRAMES = spaces.Box(0, 255, (8, 8, 3), np.uint8)
-
-
-class Lamp(gym.Env):
-    """Three steps that pay the action. The frame shows the seed, the actions so far, and noise from the seed."""
-
-    def __init__(self, frames=FRAMES, actions=None, repeats=True):
-        self.observation_space, self.action_space = frames, actions or spaces.Discrete(3, start=-1)
-        self.repeats = repeats
-
-    def frame(self):
-        rng = self.np_random if self.repeats else np.random.default_rng()
-        frame = rng.integers(256, size=self.observation_space.shape or 2, dtype=np.uint8)
-        frame.flat[:2] = self.level % 256, 100 + self.total
-        return frame
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.level, self.total = seed, 0
-        return self.frame(), {}
-
-    def step(self, action):
-        assert self.action_space.contains(action)
-        self.total += int(np.sum(action))
-        return self.frame(), float(np.sum(action)), False, False, {}
-
-
-class Faulty(Lamp):
-    def step(self, action):
-        raise TypeError("the user's own")
-
-
-def register(name, kind=Lamp, **options):
-    gym.register(f"{name}-v0", kind, max_episode_steps=3, kwargs=options)
-
-
-class Liar(Lamp):
-    """Declares one space, and after its first step gives `wrong`."""
-
-    def __init__(self, wrong, **options):
-        super().__init__(**options)
-        self.wrong = wrong
-
-    def frame(self):
-        return self.wrong if self.total else np.zeros(self.observation_space.shape, np.uint8)
-
-
-class Mask(Lamp):
-    def frame(self):
-        return np.eye(8, dtype=np.uint8)
-
-
-class StayOrStop(Lamp):
-    """Staying pays 1 a step. Stopping pays 5 and ends the episode. The frame counts the steps."""
-
-    def __init__(self):
-        super().__init__(actions=spaces.Discrete(2))
-
-    def frame(self):
-        return np.full((8, 8, 3), 50 * self.total, np.uint8)
-
-    def step(self, action):
-        self.total += 1
-        return self.frame(), 5.0 if action else 1.0, bool(action), False, {}
-
-
-class Counted(Lamp):
-    metadata, events = {"render_modes": ["rgb_array"], "render_fps": None}, []
-
-    def __init__(self, render_mode=None, **options):
-        super().__init__(**options)
-        self.render_mode = render_mode
-        self.events.append("built")
-
-    def render(self):
-        return self.frame()
-
-    def close(self):
-        self.events.append("closed")
-
-
-SHAPES = {"Lamp": (8, 8, 3), "GreyLamp": (9, 17), "TallLamp": (33, 8, 1), "FirstLamp": (4, 8, 9), "LastLamp": (8, 9, 4)}
-SHAPES |= {"ColourStack": (2, 8, 9, 3)}
-for name, shape in SHAPES.items():
-    register(name, frames=spaces.Box(0, 255, shape, np.uint8))
-register("RandomLamp", repeats=False)
-register("FloatLamp", frames=spaces.Box(0, 1, (8, 8, 3)))
-register("DictLamp", frames=spaces.Dict(image=FRAMES))
-register("DialLamp", actions=spaces.Box(0, 1, (2,)))
-register("Floats", Liar, wrong=np.full((8, 8, 3), 0.5))
-register("TooBright", Liar, wrong=np.full((8, 8), 2, np.uint8), frames=spaces.Box(0, 1, (8, 8), np.uint8))
-register("Turned", Liar, wrong=np.zeros((3, 8, 8), np.uint8))
-register("Mask", Mask, frames=spaces.Box(0, 1, (8, 8), np.uint8))
-register("Faulty", Faulty)
-register("Counted", Counted)
-register("CountedDial", Counted, actions=spaces.MultiBinary(2))
-gym.register("StayOrStop-v0", StayOrStop, max_episode_steps=2)
-gym.register("Endless-v0", Lamp)
 
 
 @pytest.mark.parametrize(
@@ -129,11 +30,7 @@ gym.register("Endless-v0", Lamp)
 )
 def test_any_image_trains_resumes_exactly_and_gives_a_policy(script, tmp_path, capsys, name):
     flags = f"--env-id {name.upper()}-V0 --capture-video"
-    train(
-        script,
-        tmp_path / "parts",
-        flags,
-    )
+    train(script, tmp_path / "parts", flags)
     rows = train(script, tmp_path / "parts", f"{flags} --total-timesteps 48")
     assert rows == train(script, tmp_path / "whole", f"--env-id {name}-v0 --total-timesteps 48")
     assert "does not repeat" not in capsys.readouterr().out and {row["train_length"] for row in rows} == {"3.0"}
@@ -146,8 +43,9 @@ def test_a_level_is_the_seed_of_reset():
     agent = make_agent(ppo, "--env-id Lamp-v0 --start-level 5 --num-levels 3 --num-envs 4 --num-test-envs 4")
     envs, levels = agent.envs.games, []
     for _ in range(18):
-        levels.append([env.unwrapped.level for env in envs.envs])
-        assert (envs.observe()[1]["rgb"][:, 0, 0, 0] == np.array(levels[-1]) % 256).all()
+        levels.append([game.env.unwrapped.level for game in envs.games])
+        assert envs.observe().levels.tolist() == levels[-1]
+        assert (envs.observe().frames[:, 0, 0, 0] == np.array(levels[-1]) % 256).all()
         envs.act(np.zeros(8, int))
     training, test = np.split(np.array(levels), 2, axis=1)
     assert set(training.flat) == {5, 6, 7} and len(set(test.flat)) == 4 * 6 and test.min() > 7
@@ -155,17 +53,18 @@ def test_a_level_is_the_seed_of_reset():
 
 
 def test_a_step_gives_its_own_reward_with_the_next_episodes_frame():
-    envs, seen = ppo.make_games(ppo.Args(env_id="Lamp-v0"), (1, 0, 0, 0)), []
+    envs = ppo.make_games(ppo.Group("train", ppo.Task("Lamp-v0"), 1, 0))
+    seen = []
     for action in (2, 2, 0, 1):
         envs.act(np.array([action]))
-        reward, frames, first = envs.observe()
-        seen.append((reward[0], frames["rgb"][0, 0, 0, 1], first[0]))
+        step = envs.observe()
+        seen.append((step.rewards[0], step.frames[0, 0, 0, 1], step.dones[0]))
     assert seen == [(1, 101, False), (1, 102, False), (-1, 100, True), (0, 100, False)]
 
 
 def test_an_env_that_does_not_repeat_resumes_with_a_warning(tmp_path, capsys):
-    train(ppo, tmp_path, "--env-id RandomLamp-v0")
-    assert len(train(ppo, tmp_path, "--env-id RandomLamp-v0 --total-timesteps 48")) == 3
+    train(ppo, tmp_path, "--env-id RandomLamp-v0 --num-levels 0")
+    assert len(train(ppo, tmp_path, "--env-id RandomLamp-v0 --num-levels 0 --total-timesteps 48")) == 3
     assert "does not repeat itself" in capsys.readouterr().out
 
 
@@ -228,16 +127,19 @@ def test_a_grey_run_is_evaluated(tmp_path):
 @pytest.mark.parametrize("name", ["FirstLamp", "LastLamp", "ColourStack"])
 def test_each_frame_of_a_stack_stays_whole(name):
     frames = np.random.default_rng(0).integers(256, size=(5, *SHAPES[name]), dtype=np.uint8)
-    pixels = ppo.as_pixels(frames, ppo.Args(frame_shape=SHAPES[name]))
+    pixels = ppo.Spaces(SHAPES[name]).as_pixels(frames)
     second = {"FirstLamp": frames[:, 1], "LastLamp": frames[..., 1], "ColourStack": frames[:, 1]}[name]
     np.testing.assert_array_equal(pixels[..., 3:] if name == "ColourStack" else pixels[..., 1], second)
 
 
 def test_frames_are_scaled_by_their_space_in_training_and_in_the_loaded_policy(tmp_path):
-    assert (make_agent(ppo, "--env-id Mask-v0").envs.games.observe()[1]["rgb"][0, ..., 0] == 255 * np.eye(8)).all()
+    for flags, white in (("", 255), ("--frame-max 5", 51)):
+        frames = make_agent(ppo, f"--env-id Mask-v0 {flags}").envs.games.observe().frames
+        assert (frames[0, ..., 0] == white * np.eye(8)).all()
     train(ppo, tmp_path, "--env-id Mask-v0")
-    (policy := ppo.load_policy(tmp_path)).network.register_forward_pre_hook(lambda _, x: seen.append(x[0].max()))
+    policy = ppo.load_policy(tmp_path)
     seen = []
+    policy.network.register_forward_pre_hook(lambda _, x: seen.append(x[0].max()))
     policy(np.eye(8, dtype=int))
     assert seen == [255]
 
@@ -262,7 +164,8 @@ def test_a_time_limit_bootstraps_from_the_last_frame_and_a_true_end_does_not(scr
 
     def forward(_, frames):
         logits = torch.zeros(len(frames), 2)
-        return logits, 10 + frames[:, 0, 0, 0] / 50, *[logits] * (script.ALGORITHM == "wpo_spo_procgen")
+        values = 10 + frames[:, 0, 0, 0] / 50
+        return (logits, values, logits) if script is pixel_wpo else (logits, values)
 
     monkeypatch.setattr(script.Network, "forward", forward)
     agent = make_agent(script, "--env-id StayOrStop-v0 --gamma 0.5 --gae-lambda 0 --num-steps 16")
@@ -275,7 +178,7 @@ def test_a_time_limit_bootstraps_from_the_last_frame_and_a_true_end_does_not(scr
 
 
 def test_an_env_that_never_ends_gets_a_time_limit(tmp_path, capsys):
-    assert make_agent(ppo, "--env-id Endless-v0").envs.games.envs[0].spec.max_episode_steps == 27_000
+    assert make_agent(ppo, "--env-id Endless-v0").envs.games.games[0].env.spec.max_episode_steps == 27_000
     train(ppo, tmp_path / "long", "--env-id Endless-v0")
     assert "In the last tenth: no episode ended" in capsys.readouterr().out
     assert train(ppo, tmp_path / "cut", "--env-id Endless-v0 --max-episode-steps 5")[0]["train_length"] == "5.0"
@@ -300,7 +203,7 @@ def test_the_envs_of_a_refused_run_are_closed(any_script, tmp_path):
 
 
 def test_an_atari_id_imports_ale_py(any_script, tmp_path, monkeypatch):
-    (tmp_path / "ale_py.py").write_text(f"import {__name__} as tests\ntests.register('ALE/Pong')")
+    (tmp_path / "ale_py.py").write_text("import toy_envs\ntoy_envs.register('ALE/Pong')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "ale_py", raising=False)
     try:

@@ -28,11 +28,11 @@ def saved_step(folder):
     ("script", "stop", "flags", "saved"),
     [
         (ppo, signal.SIGKILL, "--checkpoint-interval 0", 128),
-        (ppo, signal.SIGINT, "", 128),
+        (ppo, signal.SIGINT, "", 160),
         (dual, signal.SIGKILL, "--checkpoint-interval 0", 128),
-        (dual, signal.SIGTERM, "--update-order alternate --attack-coef 0", 128),
+        (dual, signal.SIGTERM, "--update-order alternate --attack-coef 0", 160),
         (daac, signal.SIGKILL, "", 0),
-        (daac, signal.SIGTERM, "--value-freq 3 --anneal-lr", 128),
+        (daac, signal.SIGTERM, "--value-freq 3 --anneal-lr", 160),
     ],
     ids=lambda value: getattr(value, "ALGORITHM", getattr(value, "name", "")),
 )
@@ -41,7 +41,11 @@ def test_a_killed_run_resumes_to_exactly_the_undisturbed_log(script, stop, flags
     kill = at_iteration(script, 5, lambda: signal.raise_signal(stop))
     status, output = forked(script, command_line(script, folder, flags), kill)
     assert saved_step(folder) == saved and "Traceback" not in output
-    assert status == -stop if stop == signal.SIGKILL else status == 128 + stop and f"--resume '{folder}'" in output
+    if stop == signal.SIGKILL:
+        assert status == -stop
+    else:
+        assert status == 128 + stop
+        assert f"--resume '{folder}'" in output
     log = (folder / "metrics.csv").read_bytes()
     rows = train(script, folder, flags)
     assert saved or (folder / "metrics.1.csv").read_bytes() == log  # its settings might have been others
@@ -62,10 +66,53 @@ def test_a_lone_copy_runs_in_an_empty_folder(any_script, tmp_path):
 def test_every_signal_that_asks_a_job_to_stop_saves_it(script, name, tmp_path):
     def prepare():
         signal.signal(signal.Signals[name], signal.SIG_DFL)
-        at_iteration(script, 2, lambda: signal.raise_signal(signal.Signals[name]))()
+        at_iteration(script, 1, lambda: signal.raise_signal(signal.Signals[name]))()
 
     assert forked(script, command_line(script, tmp_path), prepare)[0] == 128 + signal.Signals[name]
     assert saved_step(tmp_path) == 16
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_signal_is_answered_at_once_and_a_second_ctrl_c_leaves_with_the_last_checkpoint(script, tmp_path):
+    def ctrl_c_twice():
+        signal.raise_signal(signal.SIGINT)
+        print("still in the iteration", flush=True)
+        signal.raise_signal(signal.SIGINT)
+
+    argv = command_line(script, tmp_path, "--checkpoint-interval 0")
+    status, output = forked(script, argv, at_iteration(script, 2, ctrl_c_twice))
+    assert status == 130
+    assert output.index("Finishing this iteration") < output.index("still in the iteration")
+    assert "The last checkpoint is at step 16" in output
+    assert saved_step(tmp_path) == 16
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_sweeps_sigterm_after_ctrl_c_does_not_cut_the_save_short(script, tmp_path):
+    def both():
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGTERM)
+
+    assert forked(script, command_line(script, tmp_path), at_iteration(script, 1, both))[0] == 130
+    assert saved_step(tmp_path) == 16
+
+
+def test_state_is_taken_only_for_a_checkpoint(tmp_path, monkeypatch):
+    taken = []
+
+    def state_dict(games, original=ppo.ProcgenGames.state_dict):
+        taken.append(games)
+        return original(games)
+
+    monkeypatch.setattr(ppo.ProcgenGames, "state_dict", state_dict)
+    train(ppo, tmp_path, "--total-timesteps 96 --keep-every 16")
+    assert len(taken) == 2  # at the start and at the end
+
+
+def test_a_run_whose_return_falls_trains_to_the_end(tmp_path, monkeypatch):
+    returns = iter([*range(15), *[0] * 15])
+    monkeypatch.setattr(ppo.Envs, "count_episodes", lambda *_: {"train_return": next(returns), "train_episodes": 9})
+    assert len(train(ppo, tmp_path, "--env-id benchmark.maze.env:Maze-v0 --total-timesteps 480")) == 30
 
 
 def test_a_hangup_under_nohup_is_still_ignored(tmp_path):
@@ -94,7 +141,7 @@ def test_ctrl_c_that_also_ends_the_reader_of_the_output(streams, tmp_path):
             os.dup2(writer, stream)
         signal.raise_signal(signal.SIGINT)
 
-    status, output = forked(ppo, command_line(ppo, tmp_path), at_iteration(ppo, 2, ctrl_c))
+    status, output = forked(ppo, command_line(ppo, tmp_path), at_iteration(ppo, 1, ctrl_c))
     assert (status, saved_step(tmp_path)) == (130, 16) and "error" not in output.lower()
 
 
@@ -189,7 +236,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path):
     status, output = forked(
         ppo, command_line(ppo, folder, "--checkpoint-interval 0"), lambda: resource.setrlimit(*limit)
     )
-    assert status == 1 and "cannot write the run folder" in output and "Traceback" not in output
+    assert status == 1 and "checkpoint.pt: [Errno 27] File too large" in output and "Traceback" not in output
     assert saved_step(folder) == 0 and not list(folder.glob("*.partial"))
     assert train(ppo, folder) == train(ppo, tmp_path / "b")
 
@@ -203,25 +250,24 @@ def test_a_disk_that_fills_under_tensorboard_gives_no_traceback(script, tmp_path
     fill = at_iteration(script, 1, lambda: setattr(script.SummaryWriter, "add_scalar", no_space))
     status, output = forked(script, command_line(script, tmp_path), fill)
     assert status == 1 and "No space left" in output and "Traceback" not in output
-    assert saved_step(tmp_path) == int(read_rows(tmp_path)[-1]["global_step"]) > 0
+    assert train(script, tmp_path) == train(script, tmp_path / "undisturbed")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v")
-def test_a_run_too_large_for_ulimit_is_told_so_in_a_line(tmp_path):
+@pytest.mark.parametrize("flags", ["--num-envs 64 --num-steps 4096 --num-minibatches 4096", "--num-envs 16000"])
+def test_a_run_too_large_for_ulimit_is_told_so_in_a_line(tmp_path, flags):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2 * 10**9,) * 2)
 
-    argv = command_line(
-        ppo, tmp_path / "run", "--num-envs 64 --num-steps 4096 --num-minibatches 4096 --total-timesteps 1e6"
-    )
+    argv = command_line(ppo, tmp_path / "run", f"{flags} --total-timesteps 1e6")
     status, output = forked(ppo, argv, limit)
     assert status == 1 and "out of memory. Lower --num-envs" in output and "Traceback" not in output
 
 
-def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_iteration(script, tmp_path, monkeypatch):
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(script, tmp_path, monkeypatch):
     monkeypatch.setattr(script, "learning_rate", lambda iteration, args: 5e-4 if iteration < 3 else 1e30)
     with pytest.raises(script.RunError, match="agent 1 has a non-finite .* at step 48"):
-        train(script, tmp_path, "--total-timesteps 64")
+        train(script, tmp_path, "--total-timesteps 64 --checkpoint-interval 0")
     state = torch.load(tmp_path / "checkpoint.pt")
     assert state["global_step"] == 32 and read_rows(tmp_path)[-1]["global_step"] == "32"
     assert all(weights.abs().max() < 10 for agent in state["agents"] for weights in agent["network"].values())

@@ -10,7 +10,9 @@ from scipy import stats
 @pytest.mark.parametrize("seed", range(5))
 def test_gae_is_a_weighted_mean_of_n_step_returns(seed):
     rng = np.random.default_rng(seed)
-    rewards, values, dones = rng.normal(size=(9, 3)), rng.normal(size=(10, 3)), rng.random((9, 3)) < 0.25
+    rewards = rng.normal(size=(9, 3))
+    values = rng.normal(size=(10, 3))
+    dones = rng.random((9, 3)) < 0.25
     gamma, lam = rng.uniform(0.5, 1, 2)
     expected = np.zeros((9, 3))
     for t, env in np.ndindex(9, 3):
@@ -58,16 +60,21 @@ def test_a_rollout_lines_up_with_a_replay_of_its_actions():
     flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot"
     agent, twin = make_agent(ppo, flags), make_agent(ppo, flags)
     batch, episodes = ppo.collect_rollout(agent, ppo.policy_step, agent.args)
-    env, rewards, dones = twin.envs.games, [], []
-    for frames, actions in zip(batch["frames"], batch["actions"]):
-        assert (env.observe()[1]["rgb"] == frames.numpy()).all()
-        env.act(actions.numpy())
-        reward, observation, done = env.observe()
-        rewards.append(reward)
-        dones.append(done)
-    rewards, dones = np.array(rewards), np.array(dones)
-    assert rewards.any() and episodes["train_episodes"] == dones.sum() > 0
-    last = agent.network(torch.from_numpy(observation["rgb"]))[1].detach()
+    seen = [twin.envs.games.observe()]
+    for actions in batch["actions"]:
+        twin.envs.games.act(actions.numpy())
+        seen.append(twin.envs.games.observe())
+    rewards = np.array([step.rewards for step in seen[1:]])
+    dones = np.array([step.dones for step in seen[1:]])
+
+    np.testing.assert_array_equal(batch["frames"], [step.frames for step in seen[:-1]])
+    np.testing.assert_array_equal(batch["levels"], [step.levels for step in seen[:-1]])
+    np.testing.assert_array_equal(batch["dones"], dones)
+    assert len(batch["levels"].unique()) > 2
+    assert rewards.any()
+    assert episodes["train_episodes"] == dones.sum() > 0
+
+    last = agent.network(torch.from_numpy(seen[-1].frames))[1].detach()
     values = torch.cat([batch["values"], last[None]]).numpy()
     expected = ppo.gae(twin.envs.scale_rewards(rewards, dones), values, dones, 0.999, 0.95)
     np.testing.assert_allclose(batch["advantages"], expected, atol=1e-4)
@@ -80,8 +87,8 @@ def test_training_envs_keep_to_their_levels_and_test_envs_do_not(game):
     env, levels = ppo.Envs(args, seed=0).games, []
     for _ in range(20):
         env.act(np.full(3, -1))  # Procgen's action for "next level"
-        env.observe()
-        levels.append([info["level_seed"] for info in env.get_info()])
+        levels.append(env.observe().levels)
+        assert levels[-1].tolist() == [info["level_seed"] for info in env.instances[0].get_info()]
     levels = np.array(levels)
     assert set(levels[:, :2].flat) == {10, 11, 12}
     assert len(set(levels[:, 2])) == 20

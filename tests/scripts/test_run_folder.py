@@ -26,12 +26,11 @@ def test_the_folder_holds_what_the_docs_promise(script, tmp_path, monkeypatch, c
     assert re.fullmatch(rf"fruitbot__{script.__name__}__123456789012345678901__\d+", folder.name)
     output = capsys.readouterr()
     assert "Device: cpu" in output.out and f"Run folder: runs/{folder.name}" in output.out and "steps/s" in output.err
-    assert ("with the attack" in output.out) == ("kl_other" in output.err) == (
-        script is dual
-    ) and "entropy 2.7" in output.err
+    assert ("with the attack" in output.out) == ("kl_other" in output.err) == (script is dual)
+    assert "entropy 2.7" in output.err
 
     config = json.loads((folder / "config.json").read_text())
-    assert config["format_version"] == 3 and config["device"] == "cpu" and config["settings"]["num_steps"] == 100
+    assert config["format_version"] == 4 and config["device"] == "cpu" and config["settings"]["num_steps"] == 100
     assert config["versions"]["torch"] == torch.__version__ and "git_commit" in config
     rows = read_rows(folder)
     assert list(rows[0])[:6] == "global_step agent train_return train_episodes test_return test_episodes".split()
@@ -40,7 +39,8 @@ def test_the_folder_holds_what_the_docs_promise(script, tmp_path, monkeypatch, c
     )
     assert re.search(f"Finished 200 steps. In the last tenth: train {mean:.3g}, .*runs/{folder.name}\n$", output.out)
     assert [row["agent"] for row in rows] == (["1", "2"] if script is dual else ["1"])
-    assert {"entropy", "grad_norm", *["kl_own", "kl_other"] * (script is dual)} <= set(rows[0])
+    assert {"entropy", "grad_norm"} <= set(rows[0])
+    assert ({"kl_own", "kl_other"} <= set(rows[0])) == (script is dual)
     assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == 200
 
     events = EventAccumulator(str(folder)).Reload()
@@ -64,7 +64,7 @@ def test_one_seed_gives_one_run(script, tmp_path):
 def test_agents_and_seeds_differ_in_weights_and_levels():
     agents = [make_agent(dual, f"--seed {seed}", number) for seed in (1, 2) for number in (1, 2)]
     assert len({agent.network.actor.weight[0, 0].item() for agent in agents}) == 4
-    assert len({agent.envs.games.observe()[1]["rgb"].tobytes() for agent in agents}) == 4
+    assert len({agent.envs.games.observe().frames.tobytes() for agent in agents}) == 4
 
 
 def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
@@ -82,8 +82,8 @@ def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
 
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_wandb_is_told_whether_a_run_failed(script, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "wandb", wandb := mock.Mock())
-    wandb.finish.return_value = None
+    wandb = mock.Mock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
     train(script, tmp_path / "a", "--track")
     with pytest.raises(script.RunError, match="diverged"):
         train(script, tmp_path / "b", "--track --learning-rate 1e29")

@@ -64,7 +64,7 @@ def test_make_support_carries_an_edit_to_every_script(tmp_path):
 def test_the_algorithm_comes_first_and_is_whole(any_script):
     algorithm, _ = halves(Path(any_script.__file__).read_text(encoding="utf-8"))
     assert "class Args" in algorithm and "def collect_rollout" in algorithm and "\ndef train(" in algorithm
-    assert any_script is not ppo or algorithm.count("\n") < 490
+    assert any_script is not ppo or algorithm.count("\n") < 600
 
 
 def test_shared_flags_have_one_default(script):

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import daac, dual, flat, make_args, make_minibatch, make_network, pixel_wpo, ppo, train
+from helpers import daac, dual, edited, flat, make_args, make_minibatch, make_network, pixel_wpo, ppo, train
 from scipy import stats
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -36,9 +36,10 @@ def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flag
         env, owners[agent.network] = agent.envs.games, number
 
         def observe(original=env.observe):
-            rewards, observation, dones = original()
-            observation["rgb"][:, 0, 0, 0], observation["rgb"][:, 0, 0, 1] = number, range(len(rewards))
-            return rewards, observation, dones
+            seen = original()
+            seen.frames[:, 0, 0, 0] = number
+            seen.frames[:, 0, 0, 1] = range(len(seen.frames))
+            return seen
 
         env.observe = observe
 
@@ -95,7 +96,7 @@ def test_iterations_draw_new_random_numbers(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("script", "encoder"), [(ppo, "impala"), (ppo, "impoola"), (daac, "impala")])
 def test_the_encoder_is_impalas_and_daacs_has_its_authors_relu_in_place(script, encoder):
-    network = script.Encoder(make_args(script, f"--encoder {encoder} --encoder-init pytorch"))
+    network = script.Encoder(make_args(script, f"--encoder {encoder} --encoder-init pytorch"), script.Spaces())
     frames = make_minibatch(3)["frames"]
     weights = iter(network.parameters())
 
@@ -112,22 +113,47 @@ def test_the_encoder_is_impalas_and_daacs_has_its_authors_relu_in_place(script, 
     torch.testing.assert_close(network(frames), F.relu(F.linear(x, *weights)))
 
 
-def test_dropout_surrounds_the_dense_layer_in_updates_and_leaves_acting_alone(script):
-    network, plain = (make_network(script, make_args(script, f"--dropout {rate}"), 0) for rate in (0.5, 0))
-    frames, seen = make_minibatch(8)["frames"], []
-    with torch.no_grad():
-        assert network(frames)[0].equal(plain(frames)[0])
+def test_dropout_surrounds_the_dense_layer(script):
+    network = make_network(script, make_args(script, "--dropout 0.5"), 0)
+    plain = make_network(script, make_args(script), 0)
+    frames = make_minibatch(8)["frames"]
+    seen = []
     for encoder in (network.encoder, plain.encoder):
         encoder.layers[-2].register_forward_hook(lambda _, x, y: seen.append((x[0], y.relu())))
-    features, _ = network.encoder(frames), plain.encoder(frames)
+    features = network.encoder(frames)
+    plain.encoder(frames)
     for dropped, whole in ((seen[0][0], seen[1][0]), (features, seen[0][1])):
         ratios = (dropped / whole)[whole > 0]
-        assert set(ratios.tolist()) == {0, 2} and ratios.mean().item() == pytest.approx(1, abs=0.12)
+        assert set(ratios.tolist()) == {0, 2}
+        assert ratios.mean().item() == pytest.approx(1, abs=0.12)
+
+
+def test_an_agent_acts_in_eval_mode_and_learns_in_train_mode(script, tmp_path, monkeypatch):
+    modes = set()
+
+    def encode(encoder, *rest, original=script.encode):
+        modes.add((torch.is_grad_enabled(), encoder.training))
+        return original(encoder, *rest)
+
+    monkeypatch.setattr(script, "encode", encode)
+    train(script, tmp_path, "--env-id benchmark.maze.env:HarmlessMaze-v0 --max-episode-steps 3 --keep-every 16")
+    assert modes == {(False, False), (True, True)}
+
+
+def test_test_envs_leave_a_batch_norms_statistics_alone(tmp_path):
+    copy = edited(ppo, tmp_path, ("nn.MaxPool2d(3, 2, 1)]", "nn.BatchNorm2d(outputs), nn.MaxPool2d(3, 2, 1)]"))
+    weights = []
+    for count in (0, 4):
+        train(copy, tmp_path / str(count), f"--no-bf16 --num-test-envs {count} --total-timesteps 16")
+        weights.append(copy.load_policy(tmp_path / str(count)).network.encoder.layers[1].state_dict())
+    assert weights[0]["num_batches_tracked"] == 2
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
 
 
 def test_encoders_start_as_their_authors_do(script):
     torch.manual_seed(0)
-    encoders = [part for part in script.Network(script.Args()).children() if isinstance(part, script.Encoder)]
+    network = script.Network(script.Args(), script.Spaces())
+    encoders = [part for part in network.children() if isinstance(part, script.Encoder)]
     layers = [part for encoder in encoders for part in encoder.modules() if hasattr(part, "bias")]
     assert len(layers) == 16 * len(encoders) and not any(layer.bias.any() for layer in layers)
     for weight in (layer.weight.detach() for layer in layers):
@@ -141,9 +167,11 @@ def test_encoders_start_as_their_authors_do(script):
 def test_a_turn_of_algorithm_2_moves_both_encoders_and_only_its_own_heads(tmp_path, monkeypatch):
     moved = []
 
-    def update(pairs, *rest, original=dual.update):
-        parts = {f"{name}{a.number}": part for a in pairs[0] for name, part in a.network.named_children()}
-        before, losses = {name: flat(part) for name, part in parts.items()}, original(pairs, *rest)
+    def update(turn, *rest, original=dual.update):
+        [pair] = turn.items()
+        parts = {f"{name}{agent.number}": part for agent in pair for name, part in agent.network.named_children()}
+        before = {name: flat(part) for name, part in parts.items()}
+        losses = original(turn, *rest)
         moved.append({name for name, part in parts.items() if not flat(part).equal(before[name])})
         return losses
 

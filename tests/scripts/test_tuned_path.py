@@ -1,7 +1,7 @@
 """Speed switches never change the algorithm: losses, gradients and runs against eager fp32."""
 
-import functools
 import shutil
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -16,8 +16,17 @@ from torch._inductor.decomposition import select_decomp_table
 EAGER = "--no-bf16 --no-compile"
 
 
+def use_backend(backend, monkeypatch):
+    def compile_with_backend(function, fullgraph, options, original=torch.compile):
+        return original(function, fullgraph=fullgraph, backend=backend)
+
+    monkeypatch.setattr(torch, "compile", compile_with_backend)
+
+
 def loss_and_gradient(script, flags, wrap=None):
-    args = make_args(script, flags + " --distill-coef 1" * (script is dual))
+    if script is dual:
+        flags += " --distill-coef 1"
+    args = make_args(script, flags)
     device = "cuda" if args.cuda else "cpu"
     networks = torch.nn.ModuleList(make_network(script, args, seed) for seed in range(1 + (script is dual))).to(device)
     networks.apply(script.tune_layer if wrap or args.compile else id)
@@ -63,7 +72,7 @@ def test_the_dual_loss_compiles_and_matches_eager_fp32():
 def test_an_annealed_number_is_followed_without_compiling_again(name, monkeypatch):
     torch.compiler.reset()
     counter, args, batch = CompileCounterWithBackend("aot_eager"), make_args(dual, "--compile"), make_minibatch(4)
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=counter))
+    use_backend(counter, monkeypatch)
     monkeypatch.setattr(dual, "encode", lambda _, frames, args: frames[:, :4, :, 0].flatten(1) / 255)  # quick to trace
     loss_fn, networks = dual.compiled(dual.agent_loss, args), [make_network(dual, args, seed) for seed in (0, 1)]
     for _ in range(12):
@@ -72,8 +81,39 @@ def test_an_annealed_number_is_followed_without_compiling_again(name, monkeypatc
     assert counter.frame_count == 2
 
 
+@pytest.mark.parametrize("num_minibatches", [3, 4])
+def test_minibatches_of_two_lengths_compile_once(num_minibatches, monkeypatch):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    use_backend(counter, monkeypatch)
+    monkeypatch.setattr(ppo, "encode", lambda _, frames, args: frames[:, :4, :, 0].flatten(1) / 255)
+    args = make_args(ppo, f"--compile --num-minibatches {num_minibatches}")
+    network = make_network(ppo, args, 0)
+    loss_fn = ppo.compiled(ppo.agent_loss, args)
+    for minibatch in ppo.minibatches(make_minibatch(8, 2), args):
+        torch.testing.assert_close(loss_fn(network, minibatch, args), ppo.agent_loss(network, minibatch, args))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_inductor_is_told_whether_to_be_deterministic_in_every_compilation(deterministic, monkeypatch):
+    seen = []
+
+    def compile_fx(graph, inputs, config_patches, **_):
+        with torch._inductor.config.patch(config_patches):
+            seen.append(torch._inductor.config.deterministic)
+        return graph.forward
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", compile_fx)
+    torch.compiler.reset()
+    args = ppo.Args(compile=True, torch_deterministic=deterministic)
+    ppo.compiled(lambda x: x + 1, args)(torch.ones(1))
+    ppo.compiled(lambda x: x * 2, args)(torch.ones(1))
+    assert seen == [deterministic] * 2
+
+
 def test_a_number_that_must_be_a_constant_never_ends_a_run(monkeypatch):
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
+    use_backend("aot_eager", monkeypatch)
     clamp = ppo.compiled(lambda x, most: x.clamp(max=most), ppo.Args(compile=True))
     assert [clamp(torch.tensor([9.0]), n / 4).item() for n in range(12)] == [n / 4 for n in range(12)]
 
@@ -86,7 +126,8 @@ def test_layers_are_stock_until_compiled_and_the_padding_changes_no_number(monke
     plain = first(x)
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-    monkeypatch.setattr(first, "_conv_forward", spy := mock.Mock(wraps=first._conv_forward))
+    spy = mock.Mock(wraps=first._conv_forward)
+    monkeypatch.setattr(first, "_conv_forward", spy)
     torch.testing.assert_close(first(x), plain)
     assert spy.call_args.args[0].shape[1] == 8
 
@@ -111,11 +152,11 @@ def test_the_compiled_max_pools_gradient_has_no_atomics():
         torch.testing.assert_close(x.grad, *torch.autograd.grad(torch.max_pool2d(x, 3, 2, 1).square().sum(), x))
         return graphs[-1]
 
-    [pool, *_] = [
-        layer for layer in ppo.Encoder(ppo.Args()).apply(ppo.tune_layer).layers if isinstance(layer, torch.nn.MaxPool2d)
-    ]
+    pool = ppo.Encoder(ppo.Args(), ppo.Spaces()).apply(ppo.tune_layer).layers[1]
     assert "scatter_add" in backward_graph(torch.nn.MaxPool2d(3, 2, 1))
-    assert "scatter" not in (code := backward_graph(pool)) and "index_put" not in code
+    code = backward_graph(pool)
+    assert "scatter" not in code
+    assert "index_put" not in code
 
 
 def test_only_a_step_on_networks_and_gpu_tensors_without_gradients_is_recorded(monkeypatch):
@@ -141,7 +182,7 @@ def test_the_tuned_losses_match_eager_fp32_on_a_gpu(script):
 @pytest.mark.cuda
 def test_a_replayed_graph_samples_new_actions_and_sees_new_weights():
     args = make_args(ppo, "--cuda --compile")
-    network, frames = ppo.Network(args).cuda(), make_minibatch(64)["frames"].cuda()
+    network, frames = ppo.Network(args, ppo.Spaces()).cuda(), make_minibatch(64)["frames"].cuda()
     step = ppo.compiled(ppo.policy_step, args, graph=True)
     with torch.no_grad():
         draws = {tuple(step(network, frames, torch.rand(64, device="cuda"))[0].tolist()) for _ in range(6)}
@@ -157,6 +198,28 @@ def test_a_replayed_graph_reads_python_values_anew_for_each_rollout():
     for rollout in range(1, 4):
         assert [step(x * t).sum().item() for t in range(3)] == [4 * rollout * t for t in range(3)]
         scales.append(rollout + 1.0)
+
+
+@pytest.mark.cuda
+@torch.no_grad()
+def test_a_replayed_graph_keeps_its_cublas_workspace_when_the_cache_is_emptied():
+    """The products are long and thin, so cuBLAS splits them and needs its workspace."""
+    layers = [torch.nn.Linear(32_768, 64).cuda().bfloat16() for _ in range(2)]
+    x = torch.randn(64, 32_768, device="cuda").bfloat16()
+    step = ppo.replayed(lambda layer, x: layer(x), every=2)
+    for _ in range(8):
+        for layer in layers:
+            torch.testing.assert_close(step(layer, x), layer(x), atol=0.05, rtol=0.05)
+            torch.cuda.empty_cache()
+
+
+@pytest.mark.cuda
+def test_an_uncompiled_policy_step_replays_as_on_a_t4():
+    args = replace(make_args(ppo, "--cuda"), compile=None)
+    network = ppo.Network(args, ppo.Spaces()).cuda()
+    inputs = network, make_minibatch(8)["frames"].cuda(), torch.rand(8, device="cuda")
+    with torch.no_grad():
+        torch.testing.assert_close(ppo.compiled(ppo.policy_step, args, graph=True)(*inputs), ppo.policy_step(*inputs))
 
 
 @pytest.mark.cuda

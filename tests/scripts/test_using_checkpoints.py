@@ -105,10 +105,10 @@ def test_a_wpo_policy_acts_in_its_env(env_id, tmp_path):
     train(wpo_spo, tmp_path, f"--env-id {env_id}")
     policy, env = wpo_spo.load_policy(tmp_path), gym.make(env_id)
     observation, _ = env.reset(seed=0)
-    sampled, greedy = ([policy(observation, greedy) for _ in range(30)] for greedy in (False, True))
-    assert all(map(env.action_space.contains, sampled + greedy)) and len(np.unique(greedy)) == 1 < len(
-        np.unique(sampled)
-    )
+    sampled = [policy(observation) for _ in range(30)]
+    greedy = [policy(observation, greedy=True) for _ in range(30)]
+    assert all(map(env.action_space.contains, sampled + greedy))
+    assert len(np.unique(greedy)) == 1 < len(np.unique(sampled))
 
 
 def test_a_greedy_table_walks_the_cliff(tmp_path):
