@@ -2,16 +2,22 @@
 
 git archive COMMIT --prefix=release/ | tar -x && cd release && python PATH/TO/make.py
 
-Format 1 is from db2452e, and format 2 from 60b4625.
+Format 1 is from db2452e, format 2 from 60b4625, and format 3 from 453f439.
 """
 
 import importlib
+import shutil
+import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
+import torch
+
 HERE = Path(__file__).resolve().parent
 PROCGEN = "--no-cuda --no-bf16 --num-envs 2 --num-test-envs 1 --num-steps 8 --num-minibatches 2 --env-id fruitbot"
+MAZE = f"{PROCGEN} --env-id benchmark.maze.env:Maze-v0"
 SMALL = "--no-cuda --num-envs 2 --num-steps 8 --critic-epochs 1 --replay-states 8 --minibatch-size 8"
 RUNS = {
     "ppo": ("ppo_procgen", f"{PROCGEN} --update-epochs 1"),
@@ -22,18 +28,69 @@ RUNS = {
 }
 SINCE_FORMAT_2 = {
     "distill": ("ppo_dualadv_procgen", f"{PROCGEN} --update-epochs 1 --alpha 0 --distill-coef 1 --encoder impoola"),
-    "maze": ("ppo_procgen", f"{PROCGEN} --env-id benchmark.maze.env:Maze-v0 --keep-every 16"),
+    "maze": ("ppo_procgen", f"{MAZE} --keep-every 16"),
 }
+SINCE_FORMAT_3 = {
+    "wpo": ("wpo_spo_procgen", f"{PROCGEN} --update-epochs 1 --encoder impoola"),
+    "costs": ("wpo_spo_procgen", f"{MAZE} --update-epochs 1 --algo spo --cost costs.csv"),
+    "stopped": ("ppo_procgen", f"{MAZE} --update-epochs 1 --max-episode-steps 2 --learning-rate 0.03"),
+    "resumed": SINCE_FORMAT_2["maze"],  # format 2's run, trained for one more iteration
+}
+COMMANDS = RUNS | SINCE_FORMAT_2 | SINCE_FORMAT_3
+NAMES = {1: list(RUNS), 2: list(RUNS | SINCE_FORMAT_2), 3: list(COMMANDS)}
+STEPS = {"stopped": 640, "resumed": 48}  # the others have 32
+COSTS = "0,1,2,1\n1,0,1,2\n2,1,0,1\n1,2,1,0\n"
+
+
+def unpack(version, folder):
+    with tarfile.open(HERE / f"format_{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+def train(name):
+    module, flags = COMMANDS[name]
+    script = importlib.import_module(module)
+    if name == "resumed":
+        unpack(2, "format_2")
+        shutil.move("format_2/maze", name)
+    try:
+        script.train(script.parse_args(f"{flags} --total-timesteps {STEPS.get(name, 32)} --run-dir {name}".split()))
+    except script.RunError as error:
+        if name != "stopped" or "has collapsed" not in str(error):
+            raise
+    else:
+        assert name != "stopped", "the run was meant to collapse"
+    return script
 
 
 def shrink(state):
     """Make large float tensors repeat their first 61 values, so that the archive is small."""
-    if isinstance(state, dict | list):
+    if isinstance(state, dict | list | tuple):
         for part in state.values() if isinstance(state, dict) else state:
             shrink(part)
-    elif hasattr(state, "numel") and state.is_floating_point() and state.numel() > 100:
+    elif torch.is_tensor(state) and state.is_floating_point() and state.numel() > 100:
         memory = state.as_strided((state.numel(),), (1,))
-        memory.copy_(memory[:61].repeat(len(memory) // 61 + 1)[: len(memory)])
+        memory.copy_(torch.from_numpy(np.resize(memory[:61].numpy(), len(memory))))
+
+
+def shrink_file(path, script):
+    state = torch.load(path)
+    if "fingerprint" in state:  # wpo_spo.py's networks are small already
+        return
+
+    shrink(state)
+    for index in range(len(state.get("fingerprints", []))):
+        args = script.saved_args(state["config"])
+        network = script.Network(args)
+        network.load_state_dict(state["agents"][index]["network"])
+        state["fingerprints"][index] = script.fingerprint(network, args, "cpu")
+    torch.save(state, path)
+
+
+def evaluate(name):
+    """With the release's own command. The result gets a name that reports pass over."""
+    subprocess.run([sys.executable, "-m", "benchmark.evaluate", name, "--episodes", "2"], check=True)
+    Path(name, "evaluation.json").rename(Path(name, "evaluation-released.json"))
 
 
 def anonymous(member):
@@ -41,16 +98,23 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False) if keep else None
 
 
-if __name__ == "__main__":
-    import torch
-
+def main():
     sys.path.insert(0, ".")
     version = importlib.import_module("ppo_procgen").FORMAT_VERSION
+    Path("costs.csv").write_text(COSTS)
+    for name in NAMES[version]:
+        script = train(name)
+        for path in Path(name).rglob("*.pt"):
+            shrink_file(path, script)
+    if version >= 3:
+        shutil.copy("costs.csv", "costs")
+        evaluate("wpo")
+        evaluate("gaussian")
+
     with tarfile.open(HERE / f"format_{version}.tar.xz", "w:xz", preset=6) as archive:
-        for name, (module, flags) in (RUNS | SINCE_FORMAT_2 if version > 1 else RUNS).items():
-            script = importlib.import_module(module)
-            script.train(script.parse_args([*flags.split(), "--total-timesteps", "32", "--run-dir", name]))
-            for path in Path(name).rglob("*.pt"):
-                shrink(state := torch.load(path))
-                torch.save(state, path)
+        for name in NAMES[version]:
             archive.add(name, filter=anonymous)
+
+
+if __name__ == "__main__":
+    main()
