@@ -11,6 +11,12 @@ FOLDER = Path(__file__).resolve().parent
 ROOT = FOLDER.parents[1]  # which holds the scripts, in a clone and in the installed package alike
 RECIPES = {  # each method, with the script that it patches
     "drac": "ppo_procgen.py",
+    "ucb-drac": "ppo_procgen.py",
+    "mixreg": "ppo_procgen.py",
+    "plr": "ppo_procgen.py",
+    "ppg": "ppo_procgen.py",
+    "idaac": "daac_procgen.py",
+    "dualadv-daac": "daac_procgen.py",
 }
 
 

@@ -18,6 +18,7 @@ def make_patch(old: str, new: str, old_name: str, new_name: str) -> str:
 
 
 def apply_patch(text: str, patch: str) -> str:
+    patch = re.sub(r"(?m)^\n", " \n", patch)  # editors strip the space from an empty line of context
     _, *hunks = re.split(r"(?m)^@@.*\n", patch)
     for hunk in hunks:
         text = apply_hunk(text, hunk.splitlines(keepends=True))
@@ -25,7 +26,7 @@ def apply_patch(text: str, patch: str) -> str:
 
 
 def apply_hunk(text: str, hunk: list[str]) -> str:
-    """The hunk must fit in exactly one place. Its outer context may have changed, but not the lines that it replaces."""
+    """The hunk must fit in one place only. Its outer context may have changed, but not the lines that it replaces."""
     changed = [number for number, line in enumerate(hunk) if line[0] in "+-"]
     starts = range(changed[0] + 1)
     ends = range(changed[-1] + 1, len(hunk) + 1)
