@@ -1,23 +1,27 @@
-"""Write Figures 1, 5 and 6, Table 1, aggregate scores and report.md for any folder of runs, finished or not.
-
-Runs of wpo_spo.py get curves and a table.
-"""
+"""Write report.md, with its figures and tables, for any folder of runs, finished or not."""
 
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
-from benchmark.analysis.aggregates import write_aggregates
-from benchmark.analysis.comparison import Case, Comparison, compare, find_method
-from benchmark.analysis.figures import write_figures
-from benchmark.analysis.page import make_page
+from benchmark.analysis import beside_published
+from benchmark.analysis.beside_published import Source
+from benchmark.analysis.comparison import Selection, compare
+from benchmark.analysis.equal_terms import Case
+from benchmark.analysis.markup import count
+from benchmark.analysis.output import Output
+from benchmark.analysis.page import write_report
 from benchmark.analysis.runs import Run, find_runs
-from benchmark.analysis.tables import write_tables
-from benchmark.analysis.wpo_spo import write_folder_report
+from benchmark.analysis.score_files import read_scores
+from benchmark.analysis.tasks import Protocol
+from benchmark.analysis.wpo_spo import find_results, write_wpo_spo_report
 from benchmark.common.flags import Folder, parse
+
+CSV_FILES = ("returns", "aggregates", "wpo_spo", beside_published.NAME, f"{beside_published.NAME}_2")
 
 
 @dataclass
@@ -29,61 +33,90 @@ class Args:
     steps: int | None = None
     """score the first STEPS steps, and leave out shorter runs (default: the length that the runs share)"""
     baseline: str | None = None
-    """the method that the others are compared with (default: PPO)"""
+    """the method that the others are compared with (default: the runs of our unedited PPO)"""
     methods: tuple[str, ...] = ()
-    """show only these, in this order"""
+    """show only these methods, in this order"""
+    games: tuple[str, ...] = ()
+    """show only these games"""
     rename: dict[str, str] = field(default_factory=dict)
     """pairs of a method and the name to show, such as: ppo PPO dualadv 'PPO + Adv.'"""
+    published: tuple[Path, ...] = ()
+    """CSV files of other papers' final test returns, to show beside the runs"""
+    published_protocol: tuple[Literal["easy", "hard"], int, int] = ("easy", 200, 25_000_000)
+    """how those were trained: the mode, the number of levels and the steps"""
+    paper: bool = False
+    """lead with the whole-run mean, and name the files for the paper's Figures 1, 5 and 6 and Table 1"""
     titles: bool = True
     """--no-titles leaves them off the figures, for a paper that has captions"""
 
 
-def choose_baseline(comparison: Comparison, wanted: str | None) -> str | None:
-    if wanted is None:
-        ppo = {run.method for run in comparison.runs if run.settings["algorithm"] == "ppo"}
-        return next((method for method in comparison.methods if method in ppo), None)
-    now = {old: new for new, old in comparison.names.items() if new in comparison.methods}
-    name = find_method(wanted, [*comparison.methods, *now], "--baseline")
-    return name if name in comparison.methods else now[name]
-
-
-def write_procgen_report(runs: list[Run], errors: list[str], out: Path, args: Args, expected: Iterable[Case]) -> Path:
-    comparison = compare(runs, args.steps, expected, args.methods, args.rename)
-    baseline = choose_baseline(comparison, args.baseline)
-    for warning in comparison.warnings:
+def warn(warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
         print(f"warning: {warning}", file=sys.stderr)
+
+
+def read_sources(args: Args, output: Output) -> list[Source]:
+    """The files of --published."""
+    written = {output.path(name).with_suffix(".csv").resolve() for name in CSV_FILES}
+    sources = []
+    for path in dict.fromkeys(args.published):
+        if path.expanduser().resolve() in written:
+            raise ValueError(f"the report would write over --published {path}. Rename it, or choose another --out.")
+        sources.append(Source(path.name, Protocol(*args.published_protocol), read_scores(path)))
+    return sources
+
+
+def report_on_pixels(
+    runs: list[Run], selection: Selection, expected: Iterable[Case], sources: list[Source], output: Output, errors: list
+) -> Path:
+    comparison = compare(runs, selection, expected)
+    comparison.warnings += beside_published.find_unused(comparison, sources)
+    warn(comparison.warnings)
     comparison.warnings += [f"A run is left out: {error}" for error in errors]
-    out.mkdir(parents=True, exist_ok=True)
-    write_figures(comparison, out, args.titles)
-    aggregates = write_aggregates(comparison, out, args.titles)
-    page = make_page(comparison, write_tables(comparison, out), baseline, aggregates)
-    (out / "report.md").write_text(page, encoding="utf-8")
-    return out / "report.md"
+    return write_report(comparison, sources, output)
+
+
+def report_on_wpo_spo(runs: list[Run], selection: Selection, page: Path, titles: bool) -> Path:
+    warnings: list[str] = []
+    results = find_results(runs, selection, warnings)
+    warn(warnings)
+    return write_wpo_spo_report(results, warnings, page, titles)
+
+
+def write_reports(args: Args, output: Output, expected: Iterable[Case]) -> list[str]:
+    """Returns what is wrong with the runs that could not be read. Raises ValueError for a bad option."""
+    if args.steps is not None and args.steps < 1:
+        raise ValueError(f"--steps must be 1 or more, not {args.steps}")
+    sources = read_sources(args, output)
+    runs, errors = find_runs(args.runs.expanduser())
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    if not runs:
+        raise ValueError(f"{args.runs} holds no readable run (a folder with config.json and metrics.csv)")
+
+    selection = Selection(args.steps, args.methods, args.games, args.rename, args.baseline)
+    on_pixels = [run for run in runs if run.on_pixels]
+    others = [run for run in runs if not run.on_pixels]
+    if on_pixels:
+        print(f"Report: {report_on_pixels(on_pixels, selection, expected, sources, output, errors)}")
+    if on_pixels and others:  # the options were for the runs on pixels
+        print(f"Report: {report_on_wpo_spo(others, Selection(), output.folder / 'wpo_spo.md', args.titles)}")
+    elif others:
+        print(f"Report: {report_on_wpo_spo(others, selection, output.folder / 'report.md', args.titles)}")
+    return errors
 
 
 def main(args: Args, expected: Iterable[Case] = ()) -> None:
     """`expected` holds the runs that should exist, so that even a method with no run at all is flagged."""
-    folder, out = args.runs.expanduser(), (args.out or args.runs).expanduser()
-    if args.steps is not None and args.steps < 1:
-        sys.exit(f"error: --steps must be 1 or more, not {args.steps}")
-    runs, errors = find_runs(folder)
-    for error in errors:
-        print(f"error: {error}", file=sys.stderr)
-    if not runs:
-        sys.exit(f"error: {folder} holds no readable run (a folder with config.json and metrics.csv)")
-    pixels, others = ([run for run in runs if run.on_pixels == kind] for kind in (True, False))
+    output = Output((args.out or args.runs).expanduser(), args.titles, args.paper)
     try:
-        if pixels:
-            print(f"Report: {write_procgen_report(pixels, errors, out, args, expected)}")
-        if others:  # beside Procgen runs, the options are for those
-            page, own = (out / "wpo_spo.md", Args()) if pixels else (out / "report.md", args)
-            print(f"Report: {write_folder_report(others, page, own.steps, own.methods, own.rename, args.titles)}")
+        errors = write_reports(args, output, expected)
     except ValueError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
-        sys.exit(f"error: cannot write the report to --out {out}: {error}")
+        sys.exit(f"error: cannot write the report to --out {output.folder}: {error}")
     if errors:
-        sys.exit(f"error: the report leaves out {len(errors)} unreadable run(s), named above")
+        sys.exit(f"error: the report leaves out {count(len(errors), 'unreadable run')}, named above")
 
 
 if __name__ == "__main__":

@@ -1,26 +1,55 @@
-"""Run folders with made-up returns, for testing the report. They are never a result."""
+"""Run folders with made-up returns, for testing what reads them. They are never a result."""
 
 import json
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from benchmark.common.scripts import inspectable
-from benchmark.sweeps.methods import parse_method
+import daac_procgen
+import ppo_dualadv_procgen
+import ppo_procgen
+
+RECIPES = ("drac", "ucb-drac", "mixreg", "plr", "ppg", "idaac", "dualadv-daac")
 
 
-def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.ndarray, **settings: Any) -> Path:
+def script_of(method, agents):
+    if agents > 1 or method == "dualadv":
+        return ppo_dualadv_procgen
+    if "daac" in method:
+        return daac_procgen
+    return ppo_procgen
+
+
+def fake_config(script, method, settings):
+    """`settings` may hold any flag, even one that the script lacks."""
+    flags = {name: value for name, value in settings.items() if name in script.Args.__annotations__}
+    args = replace(script.Args(), **flags)
+    train, test = script.tasks_of(args)
+    algorithm = method.replace("-", "_") if method in RECIPES else script.ALGORITHM
+    config = {
+        "format_version": script.FORMAT_VERSION,
+        "algorithm": algorithm,
+        "loss": script.describe_loss(args) if script is ppo_dualadv_procgen else algorithm.upper(),
+        "started": 1,
+        "settings": script.stored(args) | settings,
+        "defaults": script.stored(script.Args()),
+        "tasks": {"train": vars(train), "test": vars(test)},
+        "script": f"{script.__name__}.py",
+        "script_versions": [script.VERSION],
+        "device": "made up",
+    }
+    if method in RECIPES:
+        config |= {"script": f"{algorithm}_procgen.py", "script_versions": [algorithm]}
+    return config
+
+
+def write_fake_run(folder, method, game, seed, returns, **settings):
     """`returns` are (iterations, agents) train returns; test returns are half of them."""
-    recipe, (iterations, agents) = parse_method(method), returns.shape
-    script = inspectable(recipe.script)
-    args = script.parse_args(list(recipe.flags))
-    size = settings.get("num_envs", args.num_envs) * settings.get("num_steps", args.num_steps)
+    iterations, agents = returns.shape
+    script = script_of(method, agents)
+    size = settings.get("num_envs", script.Args.num_envs) * settings.get("num_steps", script.Args.num_steps)
     identity = {"exp_name": method, "env_id": game, "seed": seed, "total_timesteps": iterations * size}
-    config = {"format_version": 3, "algorithm": script.ALGORITHM, "device": "made up"}
-    config["settings"] = script.stored(args) | identity | settings
-    config["loss"] = script.describe_loss(args) if hasattr(script, "describe_loss") else None
     table = pd.DataFrame(
         {
             "global_step": size * np.arange(1, iterations + 1).repeat(agents),
@@ -31,8 +60,10 @@ def write_fake_run(folder: Path, method: str, game: str, seed: int, returns: np.
             "test_episodes": 2,
         }
     )
+
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps(fake_config(script, method, identity | settings)))
+    (folder / "script.py").write_bytes(script.SOURCE.encode())
     table.to_csv(folder / "metrics.csv", index=False)
     return folder
 
@@ -41,3 +72,14 @@ def add_run(folder, method="ppo", game="bigfish", seed=1, level=(4.0,), iteratio
     """With made-up returns: `level` for each agent on training levels, and half of it on test levels."""
     name = f"{method}{game}{seed}{len(list(folder.iterdir()))}"
     return write_fake_run(folder / name, method, game, seed, np.tile(level, (iterations, 1)), **settings)
+
+
+def edit_log(run, **columns):
+    """Replace or add columns of a run's metrics.csv."""
+    path = run / "metrics.csv"
+    pd.read_csv(path).assign(**columns).to_csv(path, index=False)
+
+
+def edit_config(run, **entries):
+    path = run / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | entries))

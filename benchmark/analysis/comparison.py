@@ -1,257 +1,303 @@
-"""Bring runs onto equal terms, say what is missing or unequal, and score them."""
+"""Score runs on equal terms: the numbers behind every figure and table of a report."""
 
-import itertools
-import json
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmark.analysis.curves import bin_returns, final_return, whole_run_mean
-from benchmark.analysis.published import DAAC_EASY, PROTOCOLS, RANGES
-from benchmark.analysis.runs import Run
-from ppo_procgen import old_defaults
+from benchmark.analysis import equal_terms
+from benchmark.analysis.colours import assign_colours
+from benchmark.analysis.curves import SPLITS, bin_returns, final_return, whole_run_mean
+from benchmark.analysis.equal_terms import Case
+from benchmark.analysis.markup import count, listed
+from benchmark.analysis.methods import (
+    choose_methods,
+    fill_missing_settings,
+    find_method,
+    find_ppo,
+    method_order,
+    separate_settings,
+)
+from benchmark.analysis.published import RANGES, score_range
+from benchmark.analysis.runs import Run, group
+from benchmark.analysis.tasks import Protocol, describe, have_one_scale
 
 MAX_BINS = 100
-SPLITS = ("test", "train")
-MEASURES = ("whole_run", "final")
-FIRST = ("ppo", "ppo_procgen", "daac", "daac_procgen", "dualadv", "ppo_dualadv_procgen")  # the paper's order
-TASK_SETTINGS = ("distribution_mode", "num_levels", "start_level")
+MEASURES = ("final", "whole_run")
+GAP = "gap"  # train return less test return. It is scored like a third split
+VERBS = {"train": "trained", "test": "tested"}
 
-Case = tuple[str, str, int]  # method, game, seed
+# What a table says in place of a number, and what that means.
+NO_RUNS = "no runs"
+NO_EPISODES = "no episodes"
+NOT_COMPARABLE = "not comparable"
+TWO_SCALES = "two scales"
+REASONS = {
+    NO_RUNS: "the method has no run on a game",
+    NO_EPISODES: "no episode ended in the steps that are scored",
+    NOT_COMPARABLE: "PLR's train return is over the levels that it chose, so neither that nor its gap is shown",
+    TWO_SCALES: "the training and test tasks have different ranges of return, so there is no gap",
+}
+
+
+@dataclass
+class Selection:
+    """What to compare. Whatever is left empty, the runs decide."""
+
+    steps: int | None = None
+    methods: tuple[str, ...] = ()
+    games: tuple[str, ...] = ()
+    rename: dict[str, str] = field(default_factory=dict)
+    baseline: str | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    """A curve in a figure, or a column in a table."""
+
+    label: str
+    method: str
+    agent: int
 
 
 @dataclass
 class Comparison:
     runs: list[Run]
-    steps: int
-    """every run is scored on its first `steps` steps"""
     edges: np.ndarray
-    methods: list[str]
-    games: list[str]
-    shared_games: list[str]
-    """those that every method has and that can be normalised; aggregates use only these"""
+    """of the equal bins into which each run's steps are cut"""
+    names: dict[str, str]
+    """the methods in their order, each with the name that its runs gave it"""
+    colours: dict[str, str]
+    baseline: str | None
     scores: pd.DataFrame
-    """one row per method, game, seed, agent and split, with whole_run, final, curve and the range low..high"""
+    """a row for each method, game, seed, agent and split, as score() makes them"""
     warnings: list[str]
-    names: dict[str, str] = field(default_factory=dict)
-    """for a method that was renamed, its name before"""
 
-    def follows(self, protocol: str) -> bool:
-        """Whether every run has the mode, levels and length of one of PROTOCOLS, to within an iteration."""
-        mode, levels, steps = PROTOCOLS[protocol]
-        tasks = {(run.settings["distribution_mode"], run.settings["num_levels"]) for run in self.runs}
-        return (
-            tasks == {(mode, levels)}
-            and bool(RANGES.keys() & self.games)
-            and 0.99 * steps <= self.steps <= 1.01 * steps
-        )
+    @property
+    def steps(self) -> int:
+        """Every run is scored on its first this many."""
+        return round(self.edges[-1])
 
+    @property
+    def methods(self) -> list[str]:
+        return list(self.names)
+
+    @cached_property
+    def games(self) -> list[str]:
+        return sorted({run.game for run in self.runs})
+
+    @cached_property
+    def shared_games(self) -> list[str]:
+        """Those that every method has and that can be normalised. Aggregates use only these."""
+        games = []
+        for game, runs in group(self.runs, lambda run: run.game).items():
+            has_every_method = {run.method for run in runs} == set(self.methods)
+            if has_every_method and all(score_range(run.tasks[split]) for run in runs for split in SPLITS):
+                games.append(game)
+        return sorted(games)
+
+    def runs_of(self, method: str) -> list[Run]:
+        return [run for run in self.runs if run.method == method]
+
+    def tasks_differ(self, split: str) -> bool:
+        """Whether the methods' returns are from different tasks, so that they cannot be ranked."""
+        splits = SPLITS if split == GAP else [split]
+        return any(equal_terms.tasks_differ(self.runs, side) for side in splits)
+
+    def follows(self, protocol: Protocol, runs: list[Run]) -> bool:
+        """Whether these runs have exactly its tasks, and are scored at its length to within an iteration."""
+        iteration = max(rows["global_step"].iloc[0] for run in self.runs for rows in run.agents.values())
+        has_its_length = abs(self.steps - protocol.steps) < iteration
+        return has_its_length and all(protocol.has_tasks_of(run.tasks) for run in runs)
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Each method's name, with its own task on a side where the methods' tasks differ."""
+        splits = [split for split in VERBS if self.tasks_differ(split)]
+        labels = {}
+        for method in self.methods:
+            tasks = ", ".join(played(self.runs_of(method), split) for split in splits)
+            labels[method] = f"{method} ({tasks})" if tasks else method
+        return labels
+
+    @cached_property
     def protocol(self) -> str:
-        """For captions."""
-        tasks = {
-            (f"{run.settings['distribution_mode']} mode, " * (run.game in RANGES), run.settings["num_levels"] or "all")
-            for run in self.runs
-        }
-        levels = " or ".join(sorted(f"{mode}{levels} training level{'s' * (levels != 1)}" for mode, levels in tasks))
-        return f"{levels}, {self.steps:,} steps, {self.scores['seed'].nunique()} seed(s)"
+        """For captions: the length, the tasks that all methods share, and the seeds."""
+        parts = [f"{self.steps:,} steps"]
+        parts += [played(self.runs, split) for split in VERBS if not self.tasks_differ(split)]
 
-    def series(self) -> dict[str, tuple[str, int]]:
-        """The label of each curve or column, with its method and agent."""
-        agents = self.scores.groupby("method")["agent"].unique()
-        return {
-            f"{method} (agent {agent})" if len(agents[method]) > 1 else method: (method, agent)
-            for method in self.methods
-            for agent in sorted(agents[method])
-        }
+        seeds = [len(runs) for runs in group(self.runs, lambda run: (run.method, run.game)).values()]
+        fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
+        return ", ".join([*parts, fewest + count(max(seeds), "seed")])
 
-    def select(self, **values: Any) -> pd.DataFrame:
-        return self.scores[(self.scores[list(values)] == pd.Series(values)).all(axis=1)]
+    @cached_property
+    def series(self) -> list[Series]:
+        series = []
+        for method, label in self.labels.items():
+            agents = sorted({agent for run in self.runs_of(method) for agent in run.agents})
+            for agent in agents:
+                suffix = f" (agent {agent})" if len(agents) > 1 else ""
+                series.append(Series(label + suffix, method, agent))
+        return series
 
-    def normalised(self, method: str, split: str, measure: str) -> list[np.ndarray]:
-        """For each shared game, one score per run: the agents of a run are not independent, so they are averaged."""
-        rows = self.select(method=method, split=split)
-        scaled = (rows[measure] - rows["low"]) / (rows["high"] - rows["low"])
-        by_run = scaled.groupby([rows["game"], rows["seed"]]).agg(lambda agents: agents.mean(skipna=False))
-        return [by_run[game].dropna().to_numpy() for game in self.shared_games]
+    @cached_property
+    def by_method_and_split(self) -> dict[Any, pd.DataFrame]:
+        return dict(list(self.scores.groupby(["method", "split"])))
 
+    def select(self, method: str, split: str, **values: Any) -> pd.DataFrame:
+        """The rows of `scores` that have these values."""
+        rows = self.by_method_and_split[method, split]
+        for name, value in values.items():
+            rows = rows[rows[name] == value]
+        return rows
 
-def group(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return groups
+    def by_run(self, method: str, split: str, column: str, games: list[str]) -> list[np.ndarray]:
+        """For each game, one number for each run. The agents of a run are not independent, so they are averaged."""
+        rows = self.select(method, split)
+        runs = rows.groupby(["game", "seed"])[column]
+        means = runs.mean()[runs.count() == runs.size()]
+        game_of_run = means.index.get_level_values("game")
+        return [means[game_of_run == game].to_numpy() for game in games]
 
-
-def differing(runs: list[Run]) -> list[str]:
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    return [name for name in names if len({json.dumps(run.settings.get(name)) for run in runs}) > 1]
-
-
-def fill_missing_settings(runs: list[Run]) -> None:
-    """A run that is older than a flag counts as having its default, as the newer runs record it."""
-    for key in (lambda run: run.method, lambda run: run.settings["algorithm"]):
-        for alike in group(runs, key).values():
-            for name in differing(alike):
-                defaults = {json.dumps(own[name]) for run in alike if name in (own := run.config.get("defaults", {}))}
-                if len(defaults) == 1 and name != "total_timesteps":
-                    for run in alike:
-                        run.settings.setdefault(name, json.loads(*defaults))
+    def normalised(self, method: str, split: str, measure: str = "final") -> list[np.ndarray]:
+        return self.by_run(method, split, f"normalised_{measure}", self.shared_games)
 
 
-def separate_settings(runs: list[Run], warnings: list[str]) -> None:
-    """Runs that share a name but not their settings become separate methods. DAAC's settings by game do not count."""
-    for method, alike in group(runs, lambda run: run.method).items():
-        names = differing(alike)
-        by_game = all(not differing(part) for part in group(alike, lambda run: run.game).values())
-        if by_game and all(run.settings.items() >= DAAC_EASY.get(run.game, {}).items() for run in alike):
-            names = [name for name in names if name not in DAAC_EASY["bigfish"]]
-        if names:
-            warnings.append(f"The runs named {method} differ in {', '.join(names)}, so they are shown apart.")
-            for run in alike:
-                run.method += " [" + ", ".join(f"{name}={run.settings.get(name)}" for name in names) + "]"
+def played(runs: list[Run], split: str) -> str:
+    """Such as "trained on 200 easy levels"."""
+    tasks = sorted({describe(run.tasks[split]) for run in runs})
+    return f"{VERBS[split]} on {' or '.join(tasks)}"
 
 
-def method_order(name: str) -> tuple:
-    """The paper's methods first, then by name, with the numbers in a name taken as numbers."""
-    base, parts = name.partition(" ")[0], re.split(r"((?:(?<==)-)?\d*\.?\d+(?:e[-+]?\d+)?)", name)
-    return FIRST.index(base) if base in FIRST else len(FIRST), [float(x) if i % 2 else x for i, x in enumerate(parts)]
+def why_missing(rows: pd.DataFrame) -> str:
+    """One of REASONS, for rows of Comparison.scores that hold no number."""
+    return rows["reason"].iloc[0] if len(rows) else NO_RUNS
 
 
-def find_method(wanted: str, methods: Iterable[str], option: str) -> str:
-    methods = sorted(set(methods), key=method_order)
-    if not (matches := [method for method in methods if method.lower() == wanted.lower()]):
-        raise ValueError(f"{option} {wanted!r} is not one of the methods: {', '.join(methods)}")
-    return wanted if wanted in matches else matches[0]
+def explain_missing(rows: list[list[str]]) -> str:
+    """Sentences for a table's caption, on each of REASONS that its cells hold."""
+    cells = {cell for row in rows for cell in row}
+    return "".join(f" {reason.capitalize()}: {meaning}." for reason, meaning in REASONS.items() if reason in cells)
 
 
-def choose_methods(runs: list[Run], chosen: Iterable[str], rename: dict[str, str]) -> dict[str, str]:
-    """The name to show for each chosen method, in their order, with the name that it had. Renames the runs."""
-    known = sorted({run.method for run in runs}, key=method_order)
-    order = list(dict.fromkeys(find_method(name, known, "--methods") for name in chosen)) or known
-    new = {find_method(old, known, "--rename"): name for old, name in rename.items()}
-    if len(shown := {new.get(method, method): method for method in order}) < len(order):
-        raise ValueError("--rename gives two methods one name")
-    runs[:] = [run for run in runs if run.method in order]
-    for run in runs:
-        run.method = new.get(run.method, run.method)
-    return shown
-
-
-def drop_repeats(runs: list[Run], warnings: list[str]) -> list[Run]:
-    """Of several runs with one seed, the longest counts, and of those the newest."""
-    kept = []
-    for repeats in group(runs, lambda run: (run.method, run.game, run.seed)).values():
-        *others, best = sorted(repeats, key=lambda run: (run.steps, run.started, run.name))
-        kept.append(best)
-        for run in others:
-            why = "newer" if run.steps == best.steps else "longer"
-            warnings.append(f"{run.name} is left out: it repeats the seed of {best.name}, which is {why}.")
-    return kept
-
-
-def hold_last_returns(rows: pd.DataFrame, steps: int) -> pd.DataFrame:
-    """To leave a collapsed run out would flatter its method, so the returns of its last five rows go on to `steps`."""
-    size, last = rows["global_step"].min(), rows["global_step"].max()
-    held = {f"{split}_return": bin_returns(rows, np.array([last - 5 * size, last]), split)[0] for split in SPLITS}
-    rest = pd.DataFrame({"global_step": np.arange(last + size, steps + size, size), "agent": rows["agent"].iloc[0]})
-    return pd.concat([rows, rest.assign(**held, train_episodes=1, test_episodes=1)], ignore_index=True)
-
-
-def equalise_lengths(runs: list[Run], steps: int | None, warnings: list[str]) -> tuple[list[Run], int]:
-    """By default the shortest run sets the length, unless it is under half the longest: then it is left out."""
-    longest = max(run.steps for run in runs)
-    if not longest:
-        raise ValueError("no run has finished an iteration yet")
-    going = [run.steps for run in runs if not run.stopped] or [longest]
-    steps = steps or min(own for own in going if 2 * own >= max(going)) or longest
-    if steps > longest:
-        raise ValueError(f"--steps {steps:,} is more than the longest run has: {longest:,}")
-    for run in runs:
-        if run.stopped and run.steps < steps:
-            warnings.append(f"{run.name} was stopped at its collapse, so its last returns stand for the rest.")
-            run.agents = {agent: hold_last_returns(rows, steps) for agent, rows in run.agents.items()}
-        elif run.steps < steps:
-            warnings.append(f"{run.name} is left out: it is unfinished or too short, at {run.steps:,} steps.")
-        elif run.steps < run.planned_steps and not run.stopped:
-            warnings.append(f"{run.name} is unfinished: {run.steps:,} of {run.planned_steps:,} steps.")
-    if cut := sum(run.steps > steps for run in runs):
-        warnings.append(f"Unequal lengths: {cut} run(s) of up to {longest:,} steps are cut to {steps:,} (see --steps).")
-    return [run for run in runs if run.steps >= steps], steps
-
-
-def find_gaps(runs: list[Run], expected: set[Case]) -> list[str]:
-    present = {(run.method, run.game, run.seed) for run in runs}
-    named = {(run.method.partition(" [")[0], run.game, run.seed) for run in runs}
-    grid = set(itertools.product(*(set(axis) for axis in zip(*present))))
-    missing = defaultdict(list)
-    for method, game, seed in sorted((grid | (expected - named)) - present):
-        missing[method, game].append(str(seed))
-    return [f"Missing: {method} on {game}, seed {', '.join(seeds)}." for (method, game), seeds in missing.items()]
-
-
-def find_mismatches(runs: list[Run]) -> list[str]:
-    warnings = []
-    if names := [name for name in differing(runs) if name in TASK_SETTINGS]:
-        warnings.append(f"The methods played different levels ({', '.join(names)}), so they are not comparable.")
-    for script, alike in group(runs, lambda run: run.config.get("script")).items():
-        methods = sorted({run.method for run in alike})
-        if script and len(methods) > 1 and len(set().union(*(run.versions for run in alike))) > 1:
-            warnings.append(f"{', '.join(methods)} were trained by different versions of {script}.")
-    for method, alike in group(runs, lambda run: run.method).items():
-        if len(set().union(*(run.versions for run in alike))) > 1:
-            warnings.append(f"The runs of {method} were trained by different versions of its script.")
-        for kept in {old_defaults(run.config) for run in alike} - {""}:
-            warnings.append(f"Runs of {method} were begun by an earlier release, and keep its defaults: {kept}.")
-        if len({tuple(run.agents) for run in alike}) > 1:
-            warnings.append(f"The runs of {method} did not all log the same agents.")
-    return warnings
-
-
-def score(run: Run, edges: np.ndarray) -> Iterable[dict[str, Any]]:
-    low, high = RANGES.get(run.game, {}).get(run.settings["distribution_mode"], (np.nan, np.nan))
-    for (agent, rows), split in itertools.product(run.agents.items(), SPLITS):
+def score(run: Run, agent: int, split: str, edges: np.ndarray) -> dict[str, Any]:
+    """One row of Comparison.scores. Each split is normalised to the range of its own task."""
+    rows = run.agents[agent]
+    if split == GAP:
+        curve = bin_returns(rows, edges, "train") - bin_returns(rows, edges, "test")
+        final = final_return(rows, edges[-1], "train") - final_return(rows, edges[-1], "test")
+        low, high = score_range(run.tasks["train"]) or (np.nan, np.nan)
+        zero = 0.0
+    else:
         curve = bin_returns(rows, edges, split)
-        place = {"method": run.method, "game": run.game, "seed": run.seed, "agent": agent, "split": split}
-        returns = {"whole_run": whole_run_mean(curve), "final": final_return(rows, edges[-1], split)}
-        yield place | returns | {"curve": curve, "low": low, "high": high, "run": run.name}
+        final = final_return(rows, edges[-1], split)
+        low, high = score_range(run.tasks[split]) or (np.nan, np.nan)
+        zero = low
+
+    reason = withheld(run, split)
+    if reason:
+        curve = np.full_like(curve, np.nan)
+        final = np.nan
+
+    row = {"method": run.method, "game": run.game, "seed": run.seed, "agent": agent, "split": split, "run": run.name}
+    for name, value in {"curve": curve, "final": final, "whole_run": whole_run_mean(curve)}.items():
+        row[name] = value
+        row[f"normalised_{name}"] = (value - zero) / (high - low)
+    return row | {"reason": reason or NO_EPISODES}
 
 
-def compare(
-    runs: list[Run],
-    steps: int | None = None,
-    expected: Iterable[Case] = (),
-    chosen: Iterable[str] = (),
-    rename: dict[str, str] | None = None,
-) -> Comparison:
-    """`chosen` picks methods and their order. Raises ValueError if there is nothing to compare."""
-    warnings: list[str] = []
-    fill_missing_settings(runs)
-    separate_settings(runs, warnings)
-    shown = choose_methods(runs, chosen, rename or {})
-    warnings += [warning for run in runs for warning in run.warnings]
-    runs, steps = equalise_lengths(drop_repeats(runs, warnings), steps, warnings)
-    warnings += find_gaps(runs, set(expected)) + find_mismatches(runs)
+def withheld(run: Run, split: str) -> str | None:
+    """Why this score would mislead, if it would."""
+    if run.chooses_its_levels and split != "test":
+        return NOT_COMPARABLE
+    if split == GAP and not have_one_scale(run.tasks["train"], run.tasks["test"]):
+        return TWO_SCALES
+    return None
 
+
+def bin_edges(runs: list[Run], steps: int) -> np.ndarray:
+    """No bin is shorter than an iteration."""
     iterations = min((rows["global_step"] <= steps).sum() for run in runs for rows in run.agents.values())
     if not iterations:
         raise ValueError(f"--steps {steps:,} is less than one iteration")
-    edges = np.linspace(0, steps, min(MAX_BINS, iterations) + 1)
-    scores = pd.DataFrame([row for run in runs for row in score(run, edges)])
-    for (split, never), rows in scores[scores["final"].isna()].groupby(["split", scores["whole_run"].isna()]):
-        when, names = "at all" if never else "in the last tenth", ", ".join(rows["run"].unique())
-        warnings.append(f"No {split} episode ended {when}, so that score is missing, in: {names}.")
+    return np.linspace(0, steps, min(MAX_BINS, iterations) + 1)
 
-    methods = [method for method in shown if method in set(scores["method"].unique())]
-    by_game = dict(list(scores.groupby("game")))
-    shared = [
-        g for g, rows in by_game.items() if rows["method"].nunique() == len(methods) and rows["low"].notna().all()
-    ]
-    if (others := [game for game in by_game if game not in shared]) and RANGES.keys() & by_game:
-        reason = "a method lacks it, or its mode has no published range of returns"
-        warnings.append(f"Normalised scores leave out {', '.join(others)}: {reason}.")
-    return Comparison(runs, steps, edges, methods, list(by_game), shared, scores, warnings, shown)
+
+def choose_games(runs: list[Run], chosen: Iterable[str]) -> list[str]:
+    """In any letter case. With none chosen, all."""
+    known = {run.game.lower(): run.game for run in runs}
+    for game in chosen:
+        if game.lower() not in known:
+            raise ValueError(f"--games {game!r} is not one of the runs' games: {listed(known.values())}")
+    return [known[game.lower()] for game in chosen] or list(known.values())
+
+
+def choose_baseline(runs: list[Run], shown: dict[str, str], wanted: str | None) -> str | None:
+    """Its name in the report. `wanted` may be that, or the name that its runs gave it."""
+    if wanted is None:
+        ppo = find_ppo(runs)
+        return None if ppo is None else shown[ppo]
+    name = find_method(wanted, [*shown, *shown.values()], "--baseline")
+    return name if name in shown.values() else shown[name]
+
+
+def find_empty_scores(comparison: Comparison) -> list[str]:
+    warnings = []
+    scores = comparison.scores
+    empty = scores[scores["final"].isna() & (scores["reason"] == NO_EPISODES) & (scores["split"] != GAP)]
+    for (split, never), rows in empty.groupby(["split", empty["whole_run"].isna()]):
+        when = "at all" if never else "in the last tenth"
+        warnings.append(f"No {split} episode ended {when}, so that score is missing, in: {listed(rows['run'])}.")
+
+    others = set(comparison.games) - set(comparison.shared_games)
+    if others and RANGES.keys() & comparison.games:
+        reason = "a method has no run there, or no range of returns is published for its task"
+        warnings.append(f"Normalised scores leave out {listed(others)}: {reason}.")
+    return warnings
+
+
+def compare(found: list[Run], selection: Selection | None = None, expected: Iterable[Case] = ()) -> Comparison:
+    """`expected` holds the runs that should exist. Raises ValueError if there is nothing to compare."""
+    selection = selection or Selection()
+    runs = [replace(run, settings=dict(run.settings)) for run in found]
+    fill_missing_settings(runs)
+    warnings = separate_settings(runs)
+
+    # Over the whole folder, oldest first, so that neither a selection nor a new method changes a colour.
+    oldest_first = sorted(runs, key=lambda run: (run.started, method_order(run.method)))
+    colours = assign_colours(run.method for run in oldest_first)
+
+    shown = choose_methods(runs, selection.methods, selection.rename)
+    runs = [run for run in runs if run.method in shown]
+    games = choose_games(runs, selection.games)
+    runs = [run for run in runs if run.game in games]
+    warnings += [warning for run in runs for warning in run.warnings]
+
+    runs = equal_terms.drop_repeats(runs, warnings)
+    warnings += equal_terms.find_collapses(runs)
+    runs, steps = equal_terms.equalise_lengths(runs, selection.steps, warnings)
+    warnings += equal_terms.find_gaps(runs, expected)
+    warnings += equal_terms.find_mismatches(runs)
+
+    present = {run.method for run in runs}
+    shown = {method: name for method, name in shown.items() if method in present}
+    baseline = choose_baseline(runs, shown, selection.baseline)
+    runs.sort(key=lambda run: (list(shown).index(run.method), run.game, run.seed))
+    runs = [replace(run, method=shown[run.method]) for run in runs]
+
+    edges = bin_edges(runs, steps)
+    scores = [score(run, agent, split, edges) for run in runs for agent in run.agents for split in (*SPLITS, GAP)]
+    comparison = Comparison(
+        runs=runs,
+        edges=edges,
+        names={name: method for method, name in shown.items()},
+        colours={name: colours[method] for method, name in shown.items()},
+        baseline=baseline,
+        scores=pd.DataFrame(scores),
+        warnings=warnings,
+    )
+    warnings += find_empty_scores(comparison)
+    return comparison

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import stats
 
 RESAMPLES = 10_000
+FEWER_RESAMPLES = 2_000  # for profiles and the probability of improvement, as in Agarwal et al.
+ByGame = Sequence[np.ndarray]  # for each game, one score for each run
 
 
 class Estimate(NamedTuple):
@@ -16,25 +18,37 @@ class Estimate(NamedTuple):
     low: float | None = None
     high: float | None = None
 
-    def text(self, digits: int = 2) -> str:
+    def text(self, digits: int = 2, missing: str = "n/a") -> str:
         if self.value is None:
-            return "–"
-        interval = "" if self.low is None else f" [{self.low:.{digits}f}, {self.high:.{digits}f}]"
-        return f"{self.value:.{digits}f}{interval}"
+            return missing
+        if self.low is None:
+            return f"{self.value:.{digits}f}"
+        return f"{self.value:.{digits}f} [{self.low:.{digits}f}, {self.high:.{digits}f}]"
 
     def array(self) -> np.ndarray:
         """Value, low and high, with NaN for what is missing."""
         return np.array(self, dtype=float)
 
 
-def estimate(statistic: Callable, samples: Sequence[np.ndarray]) -> Estimate:
+def estimate(statistic: Callable, samples: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
     """Each sample is resampled on its own, so one sample per game makes the bootstrap stratified."""
     smallest = min(map(len, samples), default=0)
-    if smallest < 2:
-        return Estimate(float(statistic(*samples)) if smallest else None)
-    options = {"n_resamples": RESAMPLES, "batch": 1000, "method": "percentile", "rng": np.random.default_rng(0)}
-    result = stats.bootstrap(samples, lambda *resampled, axis: statistic(*resampled), vectorized=True, **options)
-    return Estimate(float(statistic(*samples)), *map(float, result.confidence_interval))
+    if smallest == 0:
+        return Estimate(None)
+    value = float(statistic(*samples))
+    if smallest == 1:
+        return Estimate(value)
+
+    result = stats.bootstrap(
+        samples,
+        lambda *resampled, axis: statistic(*resampled),
+        vectorized=True,
+        n_resamples=resamples,
+        batch=1000,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    return Estimate(value, *map(float, result.confidence_interval))
 
 
 def mean(values: np.ndarray) -> Estimate:
@@ -48,48 +62,82 @@ def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
 def student(values: np.ndarray, baseline: np.ndarray | None = None) -> Estimate:
     """A mean, or its excess over a baseline's, with a t interval (Welch's). On few seeds a bootstrap is too narrow."""
     samples = [values] if baseline is None else [values, baseline]
-    if not all(map(len, samples)):
+    smallest = min(map(len, samples))
+    if smallest == 0:
         return Estimate(None)
-    value = float(np.mean(values) - (0 if baseline is None else np.mean(baseline)))
-    if min(map(len, samples)) < 2 or not any(map(np.ptp, samples)):
+
+    value = float(np.mean(values))
+    if baseline is not None:
+        value -= float(np.mean(baseline))
+    if smallest == 1 or not any(map(np.ptp, samples)):
         return Estimate(value)
-    test = stats.ttest_1samp(values, 0) if baseline is None else stats.ttest_ind(values, baseline, equal_var=False)
+
+    if baseline is None:
+        test = stats.ttest_1samp(values, 0)
+    else:
+        test = stats.ttest_ind(values, baseline, equal_var=False)
     return Estimate(value, *map(float, test.confidence_interval()))
 
 
-def interquartile_mean(scores_by_game: Sequence[np.ndarray]) -> Estimate:
-    return estimate(lambda *games: stats.trim_mean(np.concatenate(games, -1), 0.25, axis=-1), scores_by_game)
+# Each statistic takes an array for each game, whose last axis is its runs.
 
 
-def aggregates(scores_by_game: Sequence[np.ndarray]) -> dict[str, Estimate]:
-    """The mean and median are over the games' means. The optimality gap is how far runs fall short of 1, on average."""
-
-    def game_means(*games: np.ndarray) -> np.ndarray:
-        return np.array([game.mean(-1) for game in games])
-
-    return {
-        "mean": estimate(lambda *games: game_means(*games).mean(0), scores_by_game),
-        "median": estimate(lambda *games: np.median(game_means(*games), axis=0), scores_by_game),
-        "IQM": interquartile_mean(scores_by_game),
-        "optimality gap": estimate(lambda *games: 1 - np.concatenate(games, -1).clip(max=1).mean(-1), scores_by_game),
-    }
+def mean_over_games(*games: np.ndarray) -> np.ndarray:
+    return np.mean([game.mean(-1) for game in games], axis=0)
 
 
-def performance_profile(scores_by_game: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
+def median_over_games(*games: np.ndarray) -> np.ndarray:
+    return np.median([game.mean(-1) for game in games], axis=0)
+
+
+def interquartile_mean(*games: np.ndarray) -> np.ndarray:
+    """The mean of the middle half of all runs."""
+    return stats.trim_mean(np.concatenate(games, -1), 0.25, axis=-1)
+
+
+def optimality_gap(*games: np.ndarray) -> np.ndarray:
+    """How far a run falls short of 1, on average."""
+    return 1 - np.concatenate(games, -1).clip(max=1).mean(-1)
+
+
+METRICS = {
+    "mean": mean_over_games,
+    "median": median_over_games,
+    "IQM": interquartile_mean,
+    "optimality gap": optimality_gap,
+}
+
+
+def aggregates(scores: ByGame) -> dict[str, Estimate]:
+    return {name: estimate(statistic, scores) for name, statistic in METRICS.items()}
+
+
+def performance_profile(scores: ByGame, thresholds: np.ndarray) -> np.ndarray:
     """The share of runs that score above each threshold, as rows: value, low and high (NaN for one seed)."""
-    rng, above = np.random.default_rng(0), [game[:, None] > thresholds for game in scores_by_game]
-    value = np.mean([game.mean(0) for game in above], axis=0)
+    above = [game[:, None] > thresholds for game in scores]
+    profile = np.full((3, len(thresholds)), np.nan)
+    profile[0] = np.mean([game.mean(0) for game in above], axis=0)
     if min(map(len, above)) < 2:
-        return np.stack([value, value * np.nan, value * np.nan])
-    resampled = sum(rng.multinomial(len(x), np.full(len(x), 1 / len(x)), 2000) @ (x / len(x)) for x in above)
-    return np.stack([value, *np.percentile(resampled, [2.5, 97.5], axis=0) / len(above)])
+        return profile
+
+    generator = np.random.default_rng(0)
+    resampled = np.zeros((FEWER_RESAMPLES, len(thresholds)))
+    for game in above:
+        runs = len(game)
+        times_drawn = generator.multinomial(runs, np.full(runs, 1 / runs), FEWER_RESAMPLES)
+        resampled += (times_drawn / runs) @ game.astype(float)
+    profile[1:] = np.percentile(resampled / len(above), [2.5, 97.5], axis=0)
+    return profile
 
 
-def probability_of_improvement(ours: Sequence[np.ndarray], baseline: Sequence[np.ndarray]) -> Estimate:
-    """The chance that a random run beats a random run of the baseline on a random game. A tie counts half."""
+def probability_of_improvement(ours: ByGame, theirs: ByGame) -> Estimate:
+    """The chance that a random run of ours beats a random run of theirs, on a random game. A tie counts half."""
 
     def statistic(*samples: np.ndarray) -> np.ndarray:
-        pairs = zip(samples[: len(ours)], samples[len(ours) :], strict=True)
-        return np.mean([(np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) + 1) / 2 for x, y in pairs], axis=0)
+        chances = []
+        for first, second in zip(samples[: len(ours)], samples[len(ours) :], strict=True):
+            signs = np.sign(first[..., :, None] - second[..., None, :])
+            chances.append((signs.mean((-2, -1)) + 1) / 2)
+        return np.mean(chances, axis=0)
 
-    return estimate(statistic, [*ours, *baseline])
+    return estimate(statistic, [*ours, *theirs], FEWER_RESAMPLES)

@@ -1,21 +1,20 @@
 """OpenAI's published PPO runs (data/README.md has the credit), as (steps, runs) tables."""
 
 from functools import cache
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmark.analysis.published import RANGES
+from benchmark.analysis.published import DATA, EASY, HARD, RANGES
+from benchmark.analysis.tasks import Tasks
 
 LABEL = "published: OpenAI's PPO (range of 3 runs)"
-PROTOCOLS = {("easy", 200), ("hard", 500)}
+ROUNDING = 1.01  # a run is rounded down to whole iterations, so a bin may end just after it
 
 
 @cache
 def read(name: str) -> pd.DataFrame:
-    return pd.read_csv(Path(__file__).with_name("data") / f"openai_ppo_{name}.csv")
+    return pd.read_csv(DATA / f"openai_ppo_{name}.csv")
 
 
 def first_million(game: str, measure: str) -> pd.DataFrame:
@@ -24,18 +23,26 @@ def first_million(game: str, measure: str) -> pd.DataFrame:
     return table[table["env_id"] == game].pivot(index="global_step", columns="run", values=measure)
 
 
-def returns(settings: dict[str, Any], game: str, split: str, steps: int) -> pd.DataFrame | None:
-    """The finest curves that cover `steps`, indexed by the ends of their bins. None for any other protocol."""
-    mode, levels = settings["distribution_mode"], settings["num_levels"]
-    if (mode, levels) not in PROTOCOLS or game not in RANGES:
+def whole_runs(mode: str, game: str, split: str) -> pd.DataFrame:
+    """Each row is a mean over the fiftieth of the run that ends at its index."""
+    table = read("returns")
+    rows = table[(table["distribution_mode"] == mode) & (table["env_id"] == game) & (table["split"] == split)]
+    bins = [name for name in table.columns if name.isdecimal()]
+    curves = rows.set_index("run")[bins].T
+    curves.index = pd.Index(np.arange(1, len(bins) + 1) * rows["bin_steps"].max())
+    return curves
+
+
+def returns(tasks: Tasks, split: str, steps: int) -> pd.DataFrame | None:
+    """The finest curves that cover `steps`. None unless OpenAI's runs had exactly these tasks."""
+    game = tasks["train"].env_id
+    protocol = EASY if tasks["train"].distribution_mode == EASY.mode else HARD
+    sides = {"train", split}  # a test return depends on both tasks, and a train return on its own
+    if game not in RANGES or any(tasks[side] != protocol.task(game, side) for side in sides):
         return None
-    early = first_million(game, "train_return")
-    if (mode, split) == ("easy", "train") and steps <= early.index.max():
-        curves = early
-    else:
-        table = read("returns")
-        rows = table[(table[["distribution_mode", "env_id", "split"]] == (mode, game, split)).all(axis=1)]
-        curves = rows.set_index("run").loc[:, "1":].T  # type: ignore[misc]
-        curves.index = np.arange(1, len(curves) + 1) * rows["bin_steps"].max()
-    curves = curves[curves.index <= steps * 1.01]  # a run is rounded down to whole iterations
+
+    curves = first_million(game, "train_return")
+    if protocol != EASY or split != "train" or steps > curves.index.max():
+        curves = whole_runs(protocol.mode, game, split)
+    curves = curves[curves.index <= steps * ROUNDING]
     return curves if curves.size else None

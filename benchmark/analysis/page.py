@@ -1,112 +1,108 @@
-"""report.md: one page with the warnings, the runs behind the numbers, the figures and the tables."""
+"""report.md: the warnings, the results, and the runs and settings behind them."""
 
-import json
-from typing import Any
+from pathlib import Path
 
+from benchmark.analysis.aggregates import write_aggregates
+from benchmark.analysis.beside_published import Source, write_beside_published
 from benchmark.analysis.budgets import budgets_section
-from benchmark.analysis.comparison import MEASURES, SPLITS, Comparison, differing, group
-from benchmark.analysis.intervals import Estimate, interquartile_mean, probability_of_improvement
-from benchmark.analysis.markup import markdown, markdown_table
+from benchmark.analysis.comparison import Comparison
+from benchmark.analysis.evaluations import evaluations_section
+from benchmark.analysis.figures import write_curves
+from benchmark.analysis.markup import count, listed, markdown, markdown_table
+from benchmark.analysis.methods import differing, setting_text
+from benchmark.analysis.output import Output
 from benchmark.analysis.runs import Run
+from benchmark.analysis.tables import Returns, write_returns
 
-SCORES = (
-    "Returns are scaled to the published range of each game. IQM is the mean of the middle half of all runs' scores. "
-    "Brackets are 95% stratified bootstrap intervals; they need two seeds, and with three they are still too narrow. "
-    "The two agents of a run are averaged into one score, since they are not independent."
-)
-ROBUSTNESS = (
-    "From evaluate.py, with 95% intervals over episodes. A shift is the KL, in nats, between the policy on a frame "
-    "and on its twin. Read it with the entropy: a uniform policy (2.71 on Procgen) shifts by nothing."
+FINAL = (
+    "A run's final return is the mean over the episodes that ended in the last tenth of its steps. The gap is its "
+    "train return less its test return."
 )
 
 
-def listed(values: Any) -> str:
-    return ", ".join(map(str, sorted(set(values))))
-
-
-def runs_table(by_method: dict[str, list[Run]]) -> str:
-    rows = [["method", "loss, by its settings", "runs", "games", "seeds", "device"]]
-    for method, runs in by_method.items():
-        games, seeds, devices = (listed(getattr(run, name) for run in runs) for name in ("game", "seed", "device"))
-        loss = (runs[0].config.get("loss") or runs[0].config["algorithm"].upper()).removeprefix("Loss: ")
-        rows.append([method, loss, str(len(runs)), games, seeds, devices])
-    return markdown_table(rows)
-
-
-def settings_section(by_method: dict[str, list[Run]]) -> list[str]:
-    every = [run for runs in by_method.values() for run in runs]
-    names = differing(every)
-    common = ", ".join(f"{name} = {value}" for name, value in every[0].settings.items() if name not in names)
-    rows = [["setting", *by_method]]
-    for name in names:
-        values = [{str(run.settings.get(name, "–")) for run in runs} for runs in by_method.values()]
-        rows.append([name, *(listed(own) + " (by game)" * (len(own) > 1) for own in values)])
-    return [markdown(f"All methods: {common}."), *([markdown_table(rows)] if names else [])]
-
-
-def scores_table(comparison: Comparison, measure: str, baseline: str | None) -> str:
-    rows = [["method", *(f"IQM, {split}" for split in SPLITS)]]
-    rows[0] += [f"P(better than {baseline}), {split}" for split in SPLITS] if baseline else []
-    scores = {(m, split): comparison.normalised(m, split, measure) for m in comparison.methods for split in SPLITS}
-    for method in comparison.methods:
-        row = [interquartile_mean(scores[method, split]).text(3) for split in SPLITS]
-        if method == baseline:
-            row += ["–"] * len(SPLITS)
-        elif baseline:
-            row += [probability_of_improvement(scores[method, s], scores[baseline, s]).text() for s in SPLITS]
-        rows.append([method, *row])
-    return markdown_table(rows)
-
-
-def evaluation_rows(run: Run) -> list[list[str]]:
-    evaluation, rows = json.loads((run.path / "evaluation.json").read_text(encoding="utf-8-sig")), []
-    for agent in evaluation["agents"]:
-        row = [run.method, run.game, str(run.seed), str(agent["agent"]), f"{evaluation['global_step']:,}"]
-        row += [str(evaluation["episodes"])]
-        row += [Estimate(**agent[name]).text() for name in ("train_return", "unseen_return", "gap", "entropy")]
-        for twin in ("background", "assets"):
-            shift = agent["policy_shift"].get(twin)  # only Procgen has twins
-            row += [Estimate(**shift[name]).text() if shift else "–" for name in ("kl", "agreement")]
-        rows.append(row)
-    return rows
-
-
-def robustness_section(runs: list[Run]) -> list[str]:
-    rows, problems = [], []
-    for run in (run for run in runs if (run.path / "evaluation.json").exists()):
-        try:
-            rows += evaluation_rows(run)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            problems.append(markdown(f"Warning: the evaluation.json of {run.name} cannot be read: {error!r}"))
-    header = ["method", "game", "seed", "agent", "steps", "episodes", "train return", "unseen return", "gap", "entropy"]
-    header += ["background shift", "same action", "asset shift", "same action"]
-    return ["## Robustness", ROBUSTNESS, markdown_table([header, *rows]), *problems] if rows or problems else []
-
-
-def make_page(comparison: Comparison, tables: str, baseline: str | None, aggregates: str = "") -> str:
-    runs = sorted(comparison.runs, key=lambda run: (comparison.methods.index(run.method), run.game, run.seed))
-    by_method = group(runs, lambda run: run.method)
+def opening(comparison: Comparison) -> list[str]:
+    size = f"{count(len(comparison.runs), 'run')} on {count(len(comparison.games), 'game')}"
     warnings = "\n".join(f"- Warning: {markdown(warning)}" for warning in comparison.warnings)
-    parts = [
+    return [
         "# Procgen report",
-        f"{len(runs)} run(s): {comparison.protocol()}. Steps are counted per agent.",
+        markdown(f"{size}: {comparison.protocol}. Steps are counted for each agent."),
         warnings or "No run is missing or unequal.",
-        "## Runs",
-        runs_table(by_method),
-        "## Figures",
-        *["![Figure 1: normalised return on train and test levels](figure1.png)"] * bool(comparison.shared_games),
-        "![Figure 5: test return on each game](figure5.png)",
-        "![Figure 6: train return on each game](figure6.png)",
-        "## Table 1",
-        f"The whole-run mean gives equal weight to {len(comparison.edges) - 1} ranges of steps, "
-        "and interpolates any in which no episode ended.",
-        tables,
-        *budgets_section(comparison),
     ]
-    if comparison.shared_games:
-        advice = "" if baseline else " There is no PPO to compare with: name a method with --baseline."
-        parts += ["## Normalised scores", SCORES + advice, *filter(None, [aggregates])]
-        for measure in reversed(MEASURES):
-            title = f"Of the {measure.replace('_', '-')} return, over {listed(comparison.shared_games)}:"
-            parts += [markdown(title), scores_table(comparison, measure, baseline)]
-    return "\n\n".join([*parts, *robustness_section(runs), "## Settings", *settings_section(by_method)]) + "\n"
+
+
+def final_section(comparison: Comparison, returns: Returns) -> list[str]:
+    parts = ["## Final returns", FINAL]
+    if returns.summary:
+        parts.append(returns.summary.markdown())
+    if len(comparison.games) > 1:  # the summary of one game has these numbers already
+        parts += [table.markdown() for table in returns.final]
+    return parts
+
+
+def whole_run_section(comparison: Comparison, returns: Returns, heading: str) -> list[str]:
+    definition = (
+        f"A run is cut into {count(len(comparison.edges) - 1, 'equal bin')} of steps, and the bins' mean returns are "
+        "averaged. A bin in which no episode ended takes its value from its neighbours."
+    )
+    return [f"## {heading}", definition, *(table.markdown() for table in returns.whole_run)]
+
+
+def runs_section(comparison: Comparison) -> list[str]:
+    rows = [["method", "loss, by its settings", "runs", "games", "seeds", "device"]]
+    for method, label in comparison.labels.items():
+        runs = comparison.runs_of(method)
+        loss = runs[0].config.get("loss") or runs[0].config["algorithm"].upper()
+        games = listed(run.game for run in runs)
+        seeds = listed(run.seed for run in runs)
+        devices = listed(run.device for run in runs)
+        rows.append([label, loss.removeprefix("Loss: "), str(len(runs)), games, seeds, devices])
+    return ["## Runs", markdown_table(rows)]
+
+
+def setting_cell(runs: list[Run], name: str) -> str:
+    values = {setting_text(run.settings.get(name, "not used")) for run in runs}
+    return f"{listed(values)} (by game)" if len(values) > 1 else listed(values)
+
+
+def settings_section(comparison: Comparison) -> list[str]:
+    names = differing(comparison.runs)
+    settings = comparison.runs[0].settings
+    common = ", ".join(f"{name} = {setting_text(value)}" for name, value in settings.items() if name not in names)
+    parts = ["## Settings", markdown(f"All methods have {common}.")]
+    if not names:
+        return parts
+
+    rows = [["setting", *comparison.methods]]
+    for name in names:
+        rows.append([name, *(setting_cell(comparison.runs_of(method), name) for method in comparison.methods)])
+    return [*parts, markdown_table(rows)]
+
+
+def write_report(comparison: Comparison, sources: list[Source], output: Output) -> Path:
+    """Writes every file of the report, and returns the path of its page."""
+    output.folder.mkdir(parents=True, exist_ok=True)
+    returns = write_returns(comparison, output)
+    curves = write_curves(comparison, output)
+
+    parts = opening(comparison)
+    if output.paper:
+        headings = ["## Figure 5: test return", "## Figure 6: train return", "## Figure 1: normalised return"]
+        parts += whole_run_section(comparison, returns, "Table 1: whole-run returns")
+        parts += [part for section in zip(headings, curves) for part in section]
+        parts += final_section(comparison, returns)
+    else:
+        parts += final_section(comparison, returns)
+        parts += ["## Learning curves", *curves]
+
+    parts += write_beside_published(comparison, sources, output)
+    parts += write_aggregates(comparison, output)
+    if not output.paper:
+        parts += whole_run_section(comparison, returns, "Whole-run returns")
+    parts += budgets_section(comparison)
+    parts += evaluations_section(comparison.runs, comparison.labels)
+    parts += runs_section(comparison)
+    parts += settings_section(comparison)
+
+    page = output.folder / "report.md"
+    page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    return page

@@ -1,5 +1,14 @@
 """Other people's numbers. None of these is a measurement of ours."""
 
+from pathlib import Path
+
+from benchmark.analysis.tasks import Protocol, plays_several_levels
+from ppo_procgen import Task
+
+DATA = Path(__file__).with_name("data")  # its README.md has the credits
+EASY = Protocol("easy", 200, 25_000_000)
+HARD = Protocol("hard", 500, 50_000_000)
+
 GAMES = ("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball", "fruitbot")
 
 # Table 1 of "A Dual-Agent Adversarial Framework for Robust Generalization in Deep Reinforcement Learning":
@@ -9,28 +18,6 @@ TABLE_1 = {
     "DAAC": (1.193, 4.655, 1.852, 1.955, 3.299, 6.735, 1.380, -0.860),
     "PPO + Adv. (agent 1)": (7.904, 7.957, 2.768, 4.215, 4.473, 6.710, 1.554, 8.027),
     "PPO + Adv. (agent 2)": (8.117, 7.970, 2.731, 4.270, 4.520, 6.803, 1.593, 8.050),
-}
-
-# Normalised test scores on all 16 games, computed from the ten runs a game published with rliable (Agarwal et al.,
-# 2021), for the easy protocol.
-EASY_SCORES = {
-    "PPO": {"mean": 0.325, "IQM": 0.315},
-    "MixReg": {"mean": 0.390, "IQM": 0.414},
-    "UCB-DrAC": {"mean": 0.406, "IQM": 0.407},
-    "PLR": {"mean": 0.428, "IQM": 0.457},
-    "PPG": {"mean": 0.497, "IQM": 0.532},
-    "IDAAC": {"mean": 0.539, "IQM": 0.603},
-}
-PROTOCOLS = {"paper": ("hard", 500, 50_000_000), "easy": ("easy", 200, 25_000_000)}  # mode, levels, steps
-
-# The settings behind DAAC's published easy scores (hyperparams.py in rraileanu/idaac). Other games have our defaults.
-DAAC_EASY: dict[str, dict[str, float]] = {
-    "bigfish": {"value_epochs": 9, "value_freq": 32, "adv_coef": 0.05},
-    "chaser": {"value_epochs": 1, "value_freq": 1, "adv_coef": 0.15},
-    "climber": {"value_epochs": 9, "value_freq": 1, "adv_coef": 0.05},
-    "dodgeball": {"value_epochs": 9, "value_freq": 32, "adv_coef": 0.25},
-    "miner": {"value_epochs": 9, "value_freq": 32, "adv_coef": 0.25},
-    "plunder": {"value_epochs": 1, "value_freq": 8, "adv_coef": 0.3},
 }
 
 # The returns that normalise to 0 and 1 (Cobbe et al., 2020; openai/train-procgen).
@@ -52,3 +39,10 @@ RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "plunder": {"hard": (3, 30), "easy": (4.5, 30)},
     "starpilot": {"hard": (1.5, 35), "easy": (2.5, 64)},
 }
+
+
+def score_range(task: Task) -> tuple[float, float] | None:
+    """None for a task that has no published range."""
+    if plays_several_levels(task):
+        return None
+    return RANGES.get(task.env_id, {}).get(str(task.distribution_mode))

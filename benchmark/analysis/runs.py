@@ -1,11 +1,12 @@
-"""Find the runs in a folder and read what they stored."""
+"""Find the runs in a folder and read what they stored, in any released format."""
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,18 @@ import pandas as pd
 
 import ppo_procgen
 import wpo_spo
+from benchmark.analysis.collapse import fell_from_best
 from benchmark.analysis.curves import CHECKED, REQUIRED, last_step, read_metrics
+from benchmark.analysis.tasks import Tasks, as_flags, read_tasks
+from benchmark.folders.code import run_code
+from benchmark.folders.formats import is_on_pixels, upgraded_config
+
+Agents = dict[int, pd.DataFrame]
+NOT_OF_THE_METHOD = {"env_id", "seed", "file_costs"}  # with the settings that may change when a run resumes
+PIXEL_COLUMNS = (*CHECKED, "entropy", "elapsed_seconds")
+SKIPPED_FOLDERS = {"wandb", "replaced"}
+COST_FLAGS = {"wpo_spo_procgen": "cost", "wpo_spo": "cost_matrix"}  # by ALGORITHM
+CHOOSES_ITS_LEVELS = "plr"  # an ALGORITHM
 
 
 @dataclass
@@ -27,96 +39,179 @@ class Run:
     device: str
     settings: dict[str, Any]
     """those that define the method, with the algorithm"""
+    tasks: Tasks
+    """empty for a run of wpo_spo.py"""
     planned_steps: int
-    agents: dict[int, pd.DataFrame]
-    """each agent's rows of metrics.csv"""
     config: dict[str, Any]
-    """config.json, in today's format"""
-    versions: frozenset[str]
-    """a hash of each version of the script that trained it"""
-    collapse: str | None = None
-    """why, by the scripts' rule, a policy had collapsed at the run's end"""
-    warnings: list[str] = field(default_factory=list)
+    """config.json, with today's settings"""
+    code: frozenset[str]
+    """each distinct code that trained it: the name of one of our unedited scripts, or else a hash"""
+    agents: Agents
+    """each agent's rows of metrics.csv"""
+    warnings: list[str]
 
     @property
     def on_pixels(self) -> bool:
-        return self.config["algorithm"] != "wpo_spo"
+        return bool(self.tasks)
 
     @property
-    def stopped(self) -> bool:
-        """Whether the script ended it for a collapse."""
-        return bool(self.collapse and self.config["settings"].get("stop_on_collapse"))
+    def steps(self) -> int:
+        return steps_of(self.agents)
 
     @property
     def started(self) -> float:
         """Formats 1 and 2 have it only in a folder's usual name."""
-        stamp = self.config.get("started") or "".join(re.findall(r"__(\d{10})$", self.path.name))
-        return float(stamp or (self.path / "metrics.csv").stat().st_mtime)
+        stamp = re.search(r"__(\d{10})$", self.path.name)
+        if self.config.get("started"):
+            return float(self.config["started"])
+        if stamp:
+            return float(stamp[1])
+        return (self.path / "config.json").stat().st_mtime
 
     @property
-    def steps(self) -> int:
-        return min((int(rows["global_step"].max()) for rows in self.agents.values()), default=0)
+    def chooses_its_levels(self) -> bool:
+        """PLR replays the levels on which it errs most, so its train return is not that of the training set."""
+        return self.config["algorithm"] == CHOOSES_ITS_LEVELS
+
+    @property
+    def collapse(self) -> str | None:
+        """How far an agent's return fell, if one ended far below its best."""
+        split = "test" if self.chooses_its_levels else "train"
+        for rows in self.agents.values():
+            fall = fell_from_best(rows, split)
+            if fall:
+                return fall
+        return None
+
+
+def group(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return dict(groups)
+
+
+def steps_of(agents: Agents) -> int:
+    return min((int(rows["global_step"].iloc[-1]) for rows in agents.values()), default=0)
 
 
 def read_run(path: Path, name: str) -> Run | None:
     """None for a folder of another program. Raises ValueError, naming the file and the cause, if it is unreadable."""
     try:
         config = json.loads((path / "config.json").read_text(encoding="utf-8-sig"))
-        given, script = config["settings"], wpo_spo if config.get("algorithm") == "wpo_spo" else ppo_procgen
-        if script is ppo_procgen and "distribution_mode" not in given:
+        if not is_on_pixels(config) and config.get("algorithm") != "wpo_spo":
             return None
-        config = ppo_procgen.upgrade(config)
-        given, incidental = config["settings"], script.FREE_SETTINGS - {"cost_matrix"} | {"env_id", "seed"}
-        own = {"--" * (key == "algorithm") + key: value for key, value in given.items() if key not in incidental}
-        settings = {"algorithm": config["algorithm"], **own, "init_from": given.get("init_from") and "another run"}
-        if given.get("anneal_lr"):  # the length then changes every step's learning rate
-            settings["total_timesteps"] = given["total_timesteps"]
-        planned = last_step(given["total_timesteps"], given["num_envs"] * given["num_steps"])
-        by_algo = given["exp_name"] == config["algorithm"] in ("wpo_spo", "wpo_spo_procgen")
-        method = given["algo"].upper() if by_algo else given["exp_name"]
-        identity = str(method), str(given["env_id"]), int(given["seed"]), str(config["device"])
-        first = [hashlib.sha256(copy.read_bytes()).hexdigest() for copy in path.glob("script.py")]
-        run = Run(path, name, *identity, settings, planned, {}, config, frozenset(config.get("script_versions", first)))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
+        config = upgraded_config(config)
+        given = config["settings"]
+        tasks = read_tasks(config) if is_on_pixels(config) else {}
+        description = {
+            "method": method_name(config),
+            "game": str(given["env_id"]),
+            "seed": int(given["seed"]),
+            "device": str(config["device"]),
+            "settings": method_settings(path, config, tasks),
+            "planned_steps": last_step(given["total_timesteps"], given["num_envs"] * given["num_steps"]),
+            "code": run_code(path, config),
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError, ppo_procgen.RunError) as error:
         raise ValueError(f"{path / 'config.json'} is not a run's settings ({type(error).__name__}: {error})") from error
-    run.agents = read_agents(run)
-    if run.steps < planned and (log := longer_log(path, run.steps)):
-        run.agents = read_agents(run, log)
-        run.warnings.append(f"The metrics.csv of {name} is cut short, so its checkpoint's log is used.")
-    for rows in run.agents.values() if run.on_pixels else ():
-        run.collapse = run.collapse or ppo_procgen.sign_of_collapse(rows.to_dict("records"))
-    if run.collapse:
-        run.warnings.append(f"{name} had collapsed at {run.steps:,} steps: {run.collapse}.")
-    return run
+
+    return with_log(path, name, config, tasks, description)
 
 
-def read_agents(run: Run, text: str | None = None) -> dict[int, pd.DataFrame]:
-    table = read_metrics(
-        run.path / "metrics.csv", (*CHECKED, "entropy", "elapsed_seconds") if run.on_pixels else (), text
-    )
-    if len(table) and (missing := [name for name in (CHECKED if run.on_pixels else REQUIRED) if name not in table]):
-        raise ValueError(f"{run.path / 'metrics.csv'} has no column {missing[0]}")
-    return {int(n): rows.reset_index(drop=True) for n, rows in table.groupby(table.get("agent", lambda _: 1))}
+def with_log(path: Path, name: str, config: dict[str, Any], tasks: Tasks, description: dict[str, Any]) -> Run:
+    """The run with its metrics.csv, or with the checkpoint's copy of that if the copy goes further."""
+    agents = read_agents(path, bool(tasks))
+    warnings = []
+    if steps_of(agents) < description["planned_steps"]:
+        state = saved_state(path)
+        if state.get("global_step", 0) > steps_of(agents):
+            agents = read_agents(path, bool(tasks), state["metrics"])
+            warnings.append(f"The metrics.csv of {name} is cut short, so its checkpoint's log is used.")
+    return Run(path, name, config=config, tasks=tasks, agents=agents, warnings=warnings, **description)
 
 
-def longer_log(path: Path, steps: int) -> str | None:
-    """The checkpoint's copy of metrics.csv, if it goes beyond `steps`."""
+def method_name(config: dict[str, Any]) -> str:
+    """--exp-name. The two WPO scripts each hold three methods, so under the script's own name it is --algo."""
+    name = str(config["settings"]["exp_name"])
+    if name == config["algorithm"] and name in ("wpo_spo", "wpo_spo_procgen"):
+        return config["settings"]["algo"].upper()
+    return name
+
+
+def method_settings(path: Path, config: dict[str, Any], tasks: Tasks) -> dict[str, Any]:
+    """The settings in which two runs must agree to be seeds of one method."""
+    given = config["settings"]
+    script = ppo_procgen if tasks else wpo_spo
+    settings = {"algorithm": config["algorithm"]}
+    for name, value in given.items():
+        if name == "algorithm":  # a copy's own flag
+            settings["--algorithm"] = value
+        elif name not in script.FREE_SETTINGS | NOT_OF_THE_METHOD:
+            settings[name] = value
+
+    if tasks:
+        settings.pop("max_episode_steps", None)  # it is among the task's options
+        settings |= as_flags(tasks)
+    settings["init_from"] = "another run" if given.get("init_from") else None
+    if given.get("anneal_lr"):  # the length then changes every step's learning rate
+        settings["total_timesteps"] = given["total_timesteps"]
+    return settings | cost_setting(path, config)
+
+
+def cost_setting(path: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """WPO's cost file counts by the numbers that it held when the run read it, and not by its name."""
+    given = config["settings"]
+    flag = COST_FLAGS.get(config["algorithm"])
+    if flag is None:
+        return {}
+
+    matrices = list((given.get("file_costs") or {}).values())
+    if not matrices and given.get("cost_matrix"):  # before format 4, wpo_spo.py kept them only among its weights
+        weights = saved_state(path).get("agent", {})
+        matrices = [weight.tolist() for name, weight in weights.items() if name.endswith("cost")]
+    return {flag: cost_name(matrices) if matrices else given.get(flag)}
+
+
+def cost_name(matrices: list) -> str:
+    return "file#" + hashlib.sha256(json.dumps(matrices).encode()).hexdigest()[:8]
+
+
+def saved_state(path: Path) -> dict[str, Any]:
+    """The checkpoint, or nothing. A report can do without one."""
     try:
-        state = ppo_procgen.read_run(path)
+        return ppo_procgen.read_checkpoint(path)
     except ppo_procgen.RunError:
-        return None
-    return state["metrics"] if state["global_step"] > steps else None
+        return {}
+
+
+def read_agents(path: Path, on_pixels: bool, text: str | None = None) -> Agents:
+    table = read_metrics(path / "metrics.csv", PIXEL_COLUMNS if on_pixels else (), text)
+    if table.empty:
+        return {}
+    needed = CHECKED if on_pixels else REQUIRED
+    for name in needed:
+        if name not in table:
+            raise ValueError(f"{path / 'metrics.csv'} has no column {name}")
+
+    if "agent" not in table:
+        return {1: table}
+    return {int(agent): rows.reset_index(drop=True) for agent, rows in table.groupby("agent")}
 
 
 def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
     """The readable runs at any depth, and what is wrong with the others."""
-    runs, errors = [], []
+    runs = []
+    errors = []
     for path, files in walk(folder):
-        gone = [path / name for name in files if "." not in name and not (path / name).exists()]
-        errors += [f"{link} is a link to a folder that is gone" for link in gone]
+        for name in files:
+            if "." not in name and not (path / name).exists():
+                errors.append(f"{path / name} is a link to a folder that is gone")
+
         if "metrics.csv" in files or {"config.json", "checkpoint.pt"} <= set(files):
+            name = path.name if path == folder else str(path.relative_to(folder))
             try:
-                runs.append(read_run(path, path.name if path == folder else str(path.relative_to(folder))))
+                runs.append(read_run(path, name))
             except ValueError as error:
                 errors.append(str(error))
     return [run for run in runs if run], errors
@@ -126,7 +221,10 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     """Each folder with its files, through links too, and once however many ways lead to it."""
     seen = set()
     for top, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [] if os.path.realpath(top) in seen else sorted(set(folders) - {"wandb", "replaced"})
-        if os.path.realpath(top) not in seen:
-            seen.add(os.path.realpath(top))
-            yield Path(top), files
+        place = os.path.realpath(top)
+        if place in seen:
+            folders.clear()
+            continue
+        seen.add(place)
+        folders[:] = sorted(set(folders) - SKIPPED_FOLDERS)
+        yield Path(top), files
