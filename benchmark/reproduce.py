@@ -1,94 +1,126 @@
-"""Train what is missing of a sweep, then write its report. Flags after `--` go to every script."""
+"""Train what is missing of a sweep, then write its report. Flags after `--` go to every script.
+
+docs/sweeps.md describes the presets and the methods.
+"""
 
 import math
 import sys
+import textwrap
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from benchmark import report, verify
-from benchmark.analysis.evidence import write_evidence
-from benchmark.common.flags import Folder, parse, split_overrides
-from benchmark.studies.maze.report import write_report
-from benchmark.sweeps.methods import apply_grid, parse_method
-from benchmark.sweeps.plan import list_cases, plan, run_folder
-from benchmark.sweeps.presets import PRESETS
-from benchmark.sweeps.runner import run_jobs
-from benchmark.sweeps.slurm import sbatch_options
+from benchmark import report
+from benchmark.analysis.score_files import read_scores
+from benchmark.checks import evidence, learning, verify
+from benchmark.common.flags import parse, split_overrides
+from benchmark.studies.maze import report as maze
+from benchmark.sweeps.cases import Case, list_cases, make_request
+from benchmark.sweeps.grid import apply_grid
+from benchmark.sweeps.methods import METHODS, parse_method, with_script
+from benchmark.sweeps.presets import ALL_GAMES, PRESETS
+from benchmark.sweeps.sweep import Options, Sweep, explained_exits, run_sweep
+from ppo_procgen import RunError, require
+
+OWN_REPORTS = {  # the presets that end in a check or a study's page. The others get benchmark/report.py's report
+    "verify": verify.write_report,
+    "learning": learning.write_report,
+    "evidence": evidence.write_report,
+    "maze": maze.write_report,
+    "maze-demo": maze.write_report,
+}
 
 
 @dataclass
-class Args:
+class Choices:
     preset: str = "paper"
-    """paper, easy, evidence, verify, quick, cpu, smoke, ablation, frontier, maze or maze-demo"""
-    out: Folder | None = None
-    """the folder for the runs and the report (default: results/PRESET)"""
+    """one of the presets above"""
     games: tuple[str, ...] = ()
-    """replaces the preset's games; `all` is all 16"""
+    """replaces the preset's games: those above, Gymnasium ids, or `all` for all 16"""
     seeds: tuple[int, ...] = ()
     """replaces the preset's seeds"""
     methods: tuple[str, ...] = ()
-    """replaces the preset's methods: names from sweeps/methods.py or scripts, alone or as 'a3=dualadv --alpha 3'"""
+    """replaces the preset's methods: those above or your scripts, alone or as 'a3=dualadv --alpha 3'"""
     add: tuple[str, ...] = ()
     """more methods, written the same way"""
-    workers: int | None = None
-    """runs at a time (default: one per GPU, or one per core without a GPU)"""
-    slurm: bool = False
-    """submit the runs as a Slurm job array"""
-    sbatch: tuple[str, ...] = ()
-    """sbatch options, such as partition=gpu time=720 (minutes); name= removes a default"""
-    dry_run: bool = False
-    """print the commands and stop"""
     grid: tuple[str, ...] = ()
-    """such as alpha=0.3,1,3: every method that has the flag runs with each value"""
+    """such as alpha=0.3,1,3 or env-options=use_backgrounds=True,False: each method with the flag tries each value"""
+    published: tuple[Path, ...] = ()
+    """CSV files of other papers' scores, for the report"""
     cuda: bool = True
     """--no-cuda trains on the CPU even if there is a GPU"""
     minutes: float | None = None
-    """train in slices of this length, each of which ends with checkpoints and the report (default: 9 for evidence)"""
+    """stop after this many minutes, save and report; None is 9 for evidence, and no limit for the other presets"""
     slices: int = 3
-    """how many of those; the same command goes on with more"""
+    """how many times to train for --minutes; the same command goes on with more"""
 
 
-def write_results(preset: str, folders: dict[tuple[str, str, int], Path], out: Path) -> None:
-    if preset == "verify":
-        verify.main(verify.Args(out / "runs", out), set(folders.values()))
-    elif preset in ("maze", "maze-demo"):
-        print(f"Report: {write_report(folders, out)}")
-    elif preset == "evidence":
-        print(f"Report: {write_evidence(out / 'runs', out)}")
-    else:
-        report.main(report.Args(out / "runs", out), set(folders))
+@dataclass
+class Args(Options, Choices):
+    """Which runs to train, and how."""
+
+
+def description() -> str:
+    presets = [f"  {name:<10} {preset.summary}" for name, preset in PRESETS.items()]
+    parts = [str(__doc__).strip(), "\n".join(["Presets:", *presets])]
+    parts.append(textwrap.fill(f"Games: {', '.join(ALL_GAMES)}", break_on_hyphens=False))
+    parts.append(textwrap.fill(f"Methods: {', '.join(METHODS)}", break_on_hyphens=False))
+    return "\n\n".join(parts)
+
+
+def check(args: Args) -> None:
+    args.check()
+    require(args.preset in PRESETS, f"--preset {args.preset!r} is unknown. Choose from: {', '.join(PRESETS)}")
+    require(args.slices >= 1, "--slices must be 1 or more")
+    if args.minutes is not None:
+        require(args.minutes > 0, "--minutes must be above 0")
+        require(not args.slurm, "--minutes is not for --slurm. Use --sbatch time=MINUTES.")
+
+    if args.published:
+        require(args.preset not in OWN_REPORTS, f"the preset {args.preset} has its own report, without --published")
+    for path in args.published:  # now, and not after days of training
+        try:
+            read_scores(path)
+        except ValueError as error:
+            raise RunError(str(error)) from None
+
+
+def write_report(args: Args, cases: list[Case], out: Path) -> bool:
+    folders = {(case.method.name, case.game, case.seed): case.run_dir(out) for case in cases}
+    if args.preset in OWN_REPORTS:
+        return OWN_REPORTS[args.preset](folders, out)
+
+    report.main(report.Args(out / "runs", out, paper=args.preset == "paper", published=args.published), set(folders))
+    return True
+
+
+def make_sweep(args: Args, overrides: list[str]) -> Sweep:
+    preset = PRESETS[args.preset]
+    out = args.folder(args.preset)
+    if not args.cuda:
+        overrides = [*overrides, "--no-cuda"]
+
+    methods = [parse_method(text) for text in (*(args.methods or preset.methods), *args.add)]
+    methods = apply_grid([with_script(method, out) for method in methods], args.grid)
+    cases = list_cases(preset, methods, args.games, args.seeds)
+    requests = [make_request(case, preset, overrides, out) for case in cases]
+
+    sweep = Sweep(out, lambda: requests, partial(write_report, args, cases, out), preset.needs_gpu, slices=args.slices)
+    if not args.slurm:
+        sweep.minutes = args.minutes or preset.minutes or math.inf
+    if args.preset == "verify":
+        sweep.give_up = verify.has_failed
+    return sweep
 
 
 def main(argv: list[str]) -> None:
     own, overrides = split_overrides(argv)
-    args = parse(Args, __doc__, own)
-    if (name := args.preset.lower()) not in PRESETS:
-        sys.exit(f"error: --preset {args.preset!r} is unknown. Choose from: {', '.join(PRESETS)}")
-    if args.sbatch and not args.slurm:
-        sys.exit("error: --sbatch needs --slurm")
-    if args.slices < 1 or args.minutes is not None and (args.slurm or not args.minutes > 0):
-        sys.exit("error: --minutes and --slices must be above 0, and are not for --slurm")
-    preset, out = PRESETS[name], (args.out or Path("results", name)).expanduser()
-    overrides += [] if args.cuda else ["--no-cuda"]
-    needs_gpu = preset.needs_gpu and not {"--no-cuda", "--no_cuda"} & set(overrides)
-    slurm = sbatch_options(args.sbatch, needs_gpu) if args.slurm else None
-    methods = apply_grid([parse_method(text) for text in (*(args.methods or preset.methods), *args.add)], args.grid)
-    cases = list_cases(preset, methods, args.games, args.seeds)
-    folders = {(method.name, game, seed): run_folder(out / "runs", method, game, seed) for method, game, seed in cases}
-    minutes = math.inf if args.slurm else args.minutes or preset.minutes or math.inf
-    give_up = verify.has_failed if name == "verify" else lambda job: False
-    for _ in range(args.slices if minutes < math.inf else 1):
-        try:
-            jobs = plan(cases, preset, overrides, out / "runs", args.dry_run)
-            failed = run_jobs(jobs, args.workers, slurm, args.dry_run, give_up, minutes)
-        except OSError as error:
-            sys.exit(f"error: cannot write to --out {out}: {error}")
-        if not args.dry_run:
-            write_results(name, folders, out)
-        if failed:
-            sys.exit(f"error: {len(failed)} of {len(jobs)} runs failed. Their logs are named above.")
-        if args.dry_run or not jobs:
-            break
+    args = parse(Args, description(), own)
+    args.preset = args.preset.lower().replace("_", "-")
+    args.published = tuple(path.expanduser() for path in args.published)
+    with explained_exits():
+        check(args)
+        run_sweep(make_sweep(args, overrides), args)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from ppo_procgen import RunError, flag_reader, local_folder
+from ppo_procgen import RunError, flag_registry, local_folder
 
 
 def read_folder(words: list[str]) -> Path:
@@ -15,15 +15,23 @@ def read_folder(words: list[str]) -> Path:
         raise ValueError(error) from None
 
 
-Folder = Annotated[Path, tyro.constructors.PrimitiveConstructorSpec(1, "PATH", read_folder, bool, lambda p: [str(p)])]
+FOLDER_READER = tyro.constructors.PrimitiveConstructorSpec(
+    nargs=1,
+    metavar="PATH",
+    instance_from_str=read_folder,
+    is_instance=lambda value: isinstance(value, Path),
+    str_from_instance=lambda folder: [str(folder)],
+)
+Folder = Annotated[Path, FOLDER_READER]
 
 
-def parse(kind: type, description: str | None, argv: list[str] | None = None) -> Any:
-    (registry := tyro.constructors.ConstructorRegistry()).primitive_rule(flag_reader)
-    return tyro.cli(kind, args=argv, description=description, registry=registry)
+def parse(kind: Any, description: str | None, argv: list[str] | None = None) -> Any:
+    return tyro.cli(kind, args=argv, description=description, registry=flag_registry())
 
 
 def split_overrides(argv: list[str]) -> tuple[list[str], list[str]]:
     """A sweep's own arguments, and those after `--`, which are for the scripts."""
-    split = argv.index("--") if "--" in argv else len(argv)
+    if "--" not in argv:
+        return argv, []
+    split = argv.index("--")
     return argv[:split], argv[split + 1 :]

@@ -1,28 +1,34 @@
 """Import a training script by its path, so that a user's copy is treated like ours."""
 
-import importlib.util
 import sys
 from functools import cache
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
+SIGN_OF_OUR_SCRIPTS = b"def changed_settings("
 
 
 def import_script(path: Path) -> Any:
     """From its text as it is now. Python's cache of bytecode can miss an edit."""
-    loader = SourceFileLoader(f"script_{len(sys.modules)}", str(path))
-    spec: Any = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
-    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)  # dataclasses look their module up
+    module = ModuleType(f"script_{len(sys.modules)}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 
-@cache
 def inspectable(script: Path) -> Any:
     """The script as a module, if it is a working copy of one of ours. Any other is simply run, and may fail then."""
+    return import_once(script, script.read_bytes())
+
+
+@cache
+def import_once(script: Path, source: bytes) -> Any:
+    if SIGN_OF_OUR_SCRIPTS not in source:
+        return None
     try:
-        return import_script(script) if b"def parse_args(" in script.read_bytes() else None
+        return import_script(script)
     except (Exception, SystemExit):
         return None

@@ -5,9 +5,17 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-SIDE, PIXELS_PER_CELL, GOAL_REWARD, EPISODE_STEPS = 4, 2, 10.0, 8
-GREEN, WHITE, RED, BRIGHTEST_BACKGROUND = (0, 255, 0), (255, 255, 255), (255, 0, 0), 160
+SIDE = 4  # cells
+PIXELS_PER_CELL = 2
+GOAL_REWARD = 10.0
+EPISODE_STEPS = 8
+GREEN = (0, 255, 0)
+WHITE = (255, 255, 255)
+RED = (255, 0, 0)
+BRIGHTEST_BACKGROUND = 160
 MOVES = ((0, -1), (-1, 0), (0, 1), (1, 0))  # left, up, right, down
+STICK_MOVES = tuple((down, right) for right in (-1, 0, 1) for down in (1, 0, -1))  # in Procgen's order
+BUTTONS = "DAWSQE"
 
 Cell = tuple[int, int]
 
@@ -23,11 +31,20 @@ def random_background(rng: np.random.Generator) -> np.ndarray:
     return rng.integers(BRIGHTEST_BACKGROUND + 1, size=(SIDE, SIDE, 3), dtype=np.uint8)
 
 
+def shuffled_cells(rng: np.random.Generator) -> list[Cell]:
+    return [divmod(cell, SIDE) for cell in rng.permutation(SIDE**2).tolist()]
+
+
+def within_walls(place: int) -> int:
+    return min(max(place, 0), SIDE - 1)
+
+
 def draw(scene: Scene) -> np.ndarray:
     cells = scene.background.copy()
     for cell in scene.red:
         cells[cell] = RED
-    cells[scene.goal], cells[scene.agent] = WHITE, GREEN
+    cells[scene.goal] = WHITE
+    cells[scene.agent] = GREEN
     return cells.repeat(PIXELS_PER_CELL, 0).repeat(PIXELS_PER_CELL, 1)
 
 
@@ -37,21 +54,31 @@ class Maze(gym.Env):
     moves: tuple[Cell, ...] = MOVES
 
     def __init__(self, red_reward: float = -1.0, backgrounds: bool = True) -> None:
-        self.red_reward, self.backgrounds = red_reward, backgrounds
+        self.red_reward = red_reward
+        self.backgrounds = backgrounds
         self.observation_space = gym.spaces.Box(0, 255, (SIDE * PIXELS_PER_CELL, SIDE * PIXELS_PER_CELL, 3), np.uint8)
         self.action_space = gym.spaces.Discrete(len(self.moves))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        agent, goal, *red = (divmod(cell, SIDE) for cell in self.np_random.permutation(SIDE**2)[:4].tolist())
-        self.scene = Scene(agent, goal, tuple(red), random_background(self.np_random) * self.backgrounds)
+        agent, goal, *red = shuffled_cells(self.np_random)[:4]
+        background = random_background(self.np_random)
+        if not self.backgrounds:
+            background[:] = 0
+        self.scene = Scene(agent, goal, tuple(red), background)
         return draw(self.scene), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        (row, column), (down, right) = self.scene.agent, self.moves[action]
-        agent = min(max(row + down, 0), SIDE - 1), min(max(column + right, 0), SIDE - 1)
+        row, column = self.scene.agent
+        down, right = self.moves[action]
+        agent = (within_walls(row + down), within_walls(column + right))
         self.scene = self.scene._replace(agent=agent)
-        reward = GOAL_REWARD if agent == self.scene.goal else self.red_reward if agent in self.scene.red else 0.0
+
+        reward = 0.0
+        if agent == self.scene.goal:
+            reward = GOAL_REWARD
+        elif agent in self.scene.red:
+            reward = self.red_reward
         return draw(self.scene), reward, reward != 0, False, {}
 
 
@@ -61,11 +88,11 @@ class StickMaze(Maze):
     Maze itself has no geometry to use, as any two of its moves are equally far apart on the stick.
     """
 
-    moves = (*((down, right) for right in (-1, 0, 1) for down in (1, 0, -1)), *[(0, 0)] * 6)
+    moves = STICK_MOVES + ((0, 0),) * len(BUTTONS)
 
     def get_combos(self) -> list[tuple[str, ...]]:
         stick = [(*x, *y) for x in (["LEFT"], [], ["RIGHT"]) for y in (["DOWN"], [], ["UP"])]
-        return stick + [(button,) for button in "DAWSQE"]
+        return stick + [(button,) for button in BUTTONS]
 
 
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -1,1 +1,1 @@
-"""The WPO/SPO studies: their envs, plan, baselines and report."""
+"""The side studies, a folder for each, and the toy envs of the WPO and SPO studies. See docs/sweeps.md."""

@@ -1,4 +1,4 @@
-"""The two toy tasks of the slides. Train on one with `--env-id benchmark.wpo_spo_envs:NChain-v0`."""
+"""The two toy tasks of the WPO and SPO slides. Train on one with `--env-id benchmark.wpo_spo_envs:NChain-v0`."""
 
 from typing import Any
 
@@ -7,7 +7,8 @@ import gymnasium as gym
 LEFT, RIGHT, PICKUP = range(3)
 FORWARD, BACK = range(2)
 GRID_WORLD_COSTS = "0,1,4\n1,0,4\n4,4,0\n"  # slide 17, in the order left, right, pickup
-GRID_WORLD, NCHAIN = "benchmark.wpo_spo_envs:GridWorld-v0", "benchmark.wpo_spo_envs:NChain-v0"
+GRID_WORLD = "benchmark.wpo_spo_envs:GridWorld-v0"
+NCHAIN = "benchmark.wpo_spo_envs:NChain-v0"
 
 
 class GridWorld(gym.Env):
@@ -50,11 +51,13 @@ class NChain(gym.Env):
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict]:
         slips = self.np_random.random() < 0.2
         if (action == BACK) != slips:
-            self.state, reward = 0, 2.0
+            self.state = 0
+            reward = 2.0
         elif self.state == 4:
             reward = 10.0
         else:
-            self.state, reward = self.state + 1, 0.0
+            self.state += 1
+            reward = 0.0
         return self.state, reward, False, False, {}
 
 

@@ -1,1 +1,1 @@
-"""Planning and running many training commands, here or on Slurm."""
+"""Planning many training runs and training them, here or on Slurm. sweep.py is the path that every command takes."""

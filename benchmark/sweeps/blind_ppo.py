@@ -16,8 +16,11 @@ class BlindEncoder(ppo.Encoder):  # type: ignore[name-defined]
         return super().forward(torch.zeros_like(frames[:1])).expand(len(frames), -1)
 
 
-source, load_policy = Path(__file__).read_bytes(), ppo.load_policy
-ppo.Encoder, ppo.SOURCE, ppo.VERSION = BlindEncoder, source.decode(), hashlib.sha256(source).hexdigest()
+source = Path(__file__).read_bytes()
+ppo.Encoder = BlindEncoder
+ppo.SOURCE = source.decode()  # so that a run names this file as its code
+ppo.VERSION = hashlib.sha256(source).hexdigest()
+load_policy = ppo.load_policy
 
 if __name__ == "__main__":
     ppo.main()

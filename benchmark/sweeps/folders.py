@@ -1,62 +1,157 @@
-"""What a sweep finds in a run folder: a run that is done, or one whose script has been edited since."""
+"""What a sweep finds in a run's folder: nothing, a run to resume, a finished one, or one that it must not touch."""
 
-import ast
-import itertools
 import json
-import sys
+import shlex
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
 import filelock
+import gymnasium as gym
 
-import ppo_procgen
-import wpo_spo
-from benchmark.analysis.runs import read_run
-from benchmark.common.scripts import ROOT
+from benchmark.common.scripts import ROOT, inspectable
+from benchmark.folders.code import run_code, script_code
+from benchmark.folders.formats import is_old, read_state
+from benchmark.sweeps.grid import spell_flag
+from benchmark.sweeps.jobs import Request
+from ppo_procgen import OLDEST_FORMAT, RunError
+
+BLIND = ROOT / "benchmark/sweeps/blind_ppo.py"
 
 
-def checkpoint(run_dir: Path) -> dict[str, Any] | None:
+class Status(Enum):
+    TO_TRAIN = auto()
+    FINISHED = auto()
+    OTHER_CODE = auto()
+    OTHER_RUN = auto()  # the script would refuse to resume it
+    OLD_FORMAT = auto()
+
+
+@dataclass
+class Finding:
+    request: Request
+    status: Status
+    module: Any = None
+    """the script, if it is like ours"""
+    args: Any = None
+    """the run's settings, as that script reads them"""
+    reason: str = ""
+
+    @property
+    def has_changed(self) -> bool:
+        return self.status in (Status.OTHER_CODE, Status.OTHER_RUN)
+
+    @property
+    def steps(self) -> int:
+        """The run's length, or 0 if that is not known."""
+        if self.module is None:
+            return 0
+        return self.module.num_iterations(self.args) * self.args.num_envs * self.args.num_steps
+
+
+def module_of(script: Path) -> Any:
+    """The script, if a sweep can ask it about flags and runs. Any other is simply run, and decides for itself."""
+    module = inspectable(ROOT / "ppo_procgen.py" if script == BLIND else script)
+    return module if getattr(module, "FORMAT_VERSION", 0) >= OLDEST_FORMAT else None
+
+
+def trained_state(run_dir: Path) -> dict[str, Any] | None:
+    """The checkpoint, if it has trained anything. Of a damaged one, the script's log will say more."""
     try:
-        return ppo_procgen.read_run(run_dir)
-    except ppo_procgen.RunError:  # the script will say why
+        state = read_state(run_dir)
+    except RunError:
         return None
+    return state if state["iteration"] else None
 
 
-def has_collapsed(run_dir: Path) -> bool:
-    """Whether the run was stopped for that."""
+def read_args(module: Any, request: Request) -> Any:
+    """The checked settings. Another folder is named, so that the script takes nothing from the run's own."""
     try:
-        return bool((run := read_run(run_dir, run_dir.name)) and run.stopped)
-    except ValueError:
-        return False
+        args = module.parse_args([*request.flags, "--run-dir", f"{request.run_dir}.new"])
+        return module.validate(args) or args  # a copy of an earlier release tidies them in place
+    except (module.RunError, gym.error.Error) as error:
+        raise RunError(f"{request.name}: {error}") from None
+    except SystemExit:
+        raise RunError(f"{request.script.name} does not take these flags: {shlex.join(request.flags)}") from None
 
 
-def is_done(module: Any, args: Any, run_dir: Path, state: dict[str, Any]) -> bool:
-    """Whether the script would neither train nor repair anything. If it would refuse, its log should say why."""
+def with_defaults(request: Request, module: Any, defaults: dict[str, Any]) -> Request:
+    """The request, with flags that bring back these earlier defaults of its script."""
+    today = module.stored(module.Args())
+    flags = []
+    for name, value in defaults.items():
+        is_flag = name in today and name not in module.FREE_SETTINGS and not isinstance(value, dict | list)
+        if is_flag and value != today[name]:
+            flags.append(spell_flag(name, value))
+    return replace(request, flags=(*flags, *request.flags))
+
+
+def files_are_whole(run_dir: Path, state: dict[str, Any]) -> bool:
+    """If they are not, running the script restores them from the checkpoint."""
     try:
         json.loads((run_dir / "config.json").read_bytes())
-        whole = (run_dir / "metrics.csv").read_bytes() == state["metrics"].encode()
-        if module.FORMAT_VERSION < 3 or not whole or module.changed_settings(state["config"], args):
-            return False
-    except (OSError, ValueError, module.RunError):
+        return (run_dir / "metrics.csv").read_bytes() == state["metrics"].encode()
+    except (OSError, ValueError):
         return False
-    return state["iteration"] >= module.num_iterations(args) or args.stop_on_collapse and has_collapsed(run_dir)
 
 
-def is_stale(script: Path, run_dir: Path, state: dict[str, Any]) -> bool:
-    """Whether other code trained the run. Comments do not count, nor does an upgrade of one of our own scripts."""
-    released = ppo_procgen.RELEASED + wpo_spo.RELEASED
-    if script.parent == ROOT and all(version[:8] in released for version in state["config"]["script_versions"]):
-        return False
-    sources = [state["script"].encode()] if "script" in state else map(Path.read_bytes, run_dir.glob("script.py"))
-    return any(ast.dump(ast.parse(source)) != ast.dump(ast.parse(script.read_bytes())) for source in sources)
+def status_of_own_run(module: Any, args: Any, run_dir: Path, state: dict[str, Any]) -> tuple[Status, str]:
+    """For a run whose code is the script's, or that the user keeps. The text says why it cannot go on."""
+    config = state["config"]
+    try:
+        changes = module.changed_settings(config, args)
+    except module.RunError as error:
+        changes = [str(error)]
+    if changes:
+        return Status.OTHER_RUN, ", ".join(changes)
+
+    is_finished = state["iteration"] >= module.num_iterations(args)
+    if is_finished and (is_old(config) or files_are_whole(run_dir, state)):
+        return Status.FINISHED, ""
+    if is_old(config):
+        return Status.OLD_FORMAT, f"it is unfinished, and has format {config['format_version']}"
+
+    name = Path(module.__file__).name
+    if config.get("script", name) != name and config["script_versions"][-1] != module.VERSION:
+        return Status.OTHER_RUN, f"only a script named {config['script']} can resume it, and not {name}"
+    return Status.TO_TRAIN, ""
 
 
-def set_aside(run_dir: Path, runs: Path) -> None:
-    """Move a stale run to replaced/, beside the folder of `runs`, where no report reads it."""
-    (folder := runs.with_name("replaced") / run_dir.relative_to(runs)).mkdir(parents=True, exist_ok=True)
+def examine(request: Request, keep_other_code: bool = False) -> Finding:
+    """Checks the request's flags too. It writes nothing."""
+    module = module_of(request.script)
+    state = trained_state(request.run_dir)
+    if state is None:
+        return Finding(request, Status.TO_TRAIN, module, module and read_args(module, request))
+
+    config = state["config"]
+    codes = run_code(request.run_dir, config)
+    current = script_code(request.script)
+    if codes != {current} and not keep_other_code:
+        part = "part of it" if current in codes else "it"
+        reason = f"{part} was trained by other code than {request.script.name} has now"
+        return Finding(request, Status.OTHER_CODE, module, module and read_args(module, request), reason)
+    if module is None:
+        return Finding(request, Status.TO_TRAIN)
+
+    # A run goes on with the defaults that it began with, since the user has not asked for today's.
+    request = with_defaults(request, module, config.get("defaults", {}) | config.get("old_defaults", {}))
+    args = read_args(module, request)
+    status, reason = status_of_own_run(module, args, request.run_dir, state)
+    return Finding(request, status, module, args, reason)
+
+
+def set_aside(run_dir: Path, out: Path) -> Path:
+    """Move a run from runs/ to replaced/, where no report reads it. Returns its new place."""
+    folder = out / "replaced" / run_dir.relative_to(out / "runs")
+    folder.mkdir(parents=True, exist_ok=True)
+    number = 1
+    while (folder / str(number)).exists():
+        number += 1
+
     try:
         with filelock.FileLock(run_dir / ".lock", timeout=0):
-            place = run_dir.rename(next(p for n in itertools.count(1) if not (p := folder / str(n)).exists()))
+            return run_dir.rename(folder / str(number))
     except filelock.Timeout:
-        sys.exit(f"error: {run_dir} is still training with an earlier version of its script. Stop it first.")
-    print(f"The script of {run_dir.name} has been edited, so it trains again. The earlier run is now {place}")
+        raise RunError(f"{run_dir} is still training. Stop it first.") from None

@@ -2,47 +2,47 @@
 
 import re
 import shlex
-import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmark.common.scripts import ROOT, inspectable
+from benchmark.common.scripts import ROOT
+from benchmark.recipes.build import RECIPES, script_name, script_source
+from benchmark.recipes.patches import PatchError
+from ppo_procgen import RunError, put_back, require
 
 DUAL = "ppo_dualadv_procgen.py"
-PRINTED = f"{DUAL} --attack-divergence kl"
-METHODS = {
+DISTILL = f"{DUAL} --alpha 0 --distill-coef 1"
+IMPOOLA = "--encoder impoola --encoder-width 2 --encoder-init pytorch --gamma 0.99 --learning-rate 3.5e-4"
+COMMANDS = {  # docs/sweeps.md says what each is
     "ppo": "ppo_procgen.py",
     "daac": "daac_procgen.py",
     "dualadv": DUAL,
-    **{algo: f"wpo_spo_procgen.py --algo {algo}" for algo in ("wpo", "spo", "kl")},
-    "wpo-zero-one": "wpo_spo_procgen.py --cost zero-one",
+    "distill": DISTILL,
     "dropout": "ppo_procgen.py --dropout 0.075",  # VSOP-3D's rate; MDPO's authors do not give theirs
-    "blind": "benchmark/sweeps/blind_ppo.py",
-    "distill": f"{DUAL} --alpha 0 --distill-coef 1",
     "alpha-0.1": f"{DUAL} --alpha 0.1",
     "alpha-10": f"{DUAL} --alpha 10",
     "no-attack": f"{DUAL} --attack-coef 0",
     "no-attack-alternate": f"{DUAL} --attack-coef 0 --update-order alternate",
     "weak-defence": f"{DUAL} --attack-coef 0 --alpha 0.75",  # near 0, JS is KL / 4: what the attack leaves of KL_own
-    "eq19": f"{PRINTED} --update-order alternate",
-    "eq19-weak": f"{PRINTED} --update-order alternate --attack-coef 0.1",
-    "eq19-simultaneous": PRINTED,
-    "attack-js": DUAL,
-    "attack-weak": f"{PRINTED} --attack-coef 0.1",
-    "attack-normed": f"{PRINTED} --norm-features",
+    "attack-weak": f"{DUAL} --attack-divergence kl --attack-coef 0.1",
+    "eq19": f"{DUAL} --attack-divergence kl --update-order alternate",
+    "eq19-simultaneous": f"{DUAL} --attack-divergence kl",
+    "ppo-impoola2": f"ppo_procgen.py {IMPOOLA}",
+    "daac-impoola2": f"daac_procgen.py {IMPOOLA}",
+    "dualadv-impoola2": f"{DUAL} {IMPOOLA}",
+    "distill-impoola2": f"{DISTILL} {IMPOOLA}",
+    "wpo": "wpo_spo_procgen.py --algo wpo",
+    "spo": "wpo_spo_procgen.py --algo spo",
+    "kl": "wpo_spo_procgen.py --algo kl",
+    "wpo-zero-one": "wpo_spo_procgen.py --cost zero-one",
+    "blind": "benchmark/sweeps/blind_ppo.py",
 }
-ENCODERS = {  # impoola2 has its authors' settings
-    "impoola": "--encoder impoola",
-    "wide": "--encoder-width 2",
-    "impoola2": "--encoder impoola --encoder-width 2 --encoder-init pytorch --gamma 0.99 --learning-rate 3.5e-4",
-    "impoola4": "--encoder impoola --encoder-width 4",
-}
-METHODS |= {
-    f"{method}-{encoder}": f"{METHODS[method]} {flags}"
-    for method in ("ppo", "daac", "dualadv", "distill")
-    for encoder, flags in ENCODERS.items()
-}
+METHODS = (*COMMANDS, *RECIPES)
+RECIPE_FLAGS = {"ppg": ("--no-keep-last-rollouts",)}  # or each finished run would keep gigabytes of frames
+
+# MDPO's published curves are on Procgen, from code that scales rewards under the discount itself and leaves the
+# encoder with PyTorch's initial weights (main.py and model.py in MyRepositories-hub/DML-RL at 07c63da).
+PROCGEN_FLAGS = {"distill": ("--reward-gamma", "0.999", "--encoder-init", "pytorch")}
 
 
 @dataclass(frozen=True)
@@ -50,52 +50,70 @@ class Method:
     name: str
     script: Path
     flags: tuple[str, ...] = ()
+    procgen_flags: tuple[str, ...] = ()
+    """flags for Procgen's games only, which `flags` beat"""
+    recipe: str | None = None
+    """for a recipe, whose script exists only once with_script() has written it"""
 
 
 def parse_method(text: str) -> Method:
     """A name from METHODS or `path/to/script.py`. Either may be written `name=... --flag value`."""
-    known = re.fullmatch(r"(?:((?:(?!\s--).)+?)=)?([\w.-]+)(\s+-.*)?", text.strip())
-    if known and (name := known[2].lower()) in METHODS:
-        script, *flags = METHODS[name].split()
-        return Method(known[1] or name + (known[3] or ""), ROOT / script, (*flags, *split_flags(known[3] or "")))
-    if Path(text).is_file():
+    text = text.strip()
+    if text.endswith(".py") and Path(text).is_file():  # whatever else its path holds
         return Method(Path(text).stem, Path(text).resolve())
-    match = re.fullmatch(r"(?:(.+?)=)?([^=]+?\.py)(\s+-.*)?", text)
-    if not match:
-        sys.exit(f"error: method {text!r} is neither a script nor one of: {', '.join(METHODS)}")
-    name, path = match[1], Path(match[2]).expanduser()
-    if not (path.is_file() or (ROOT / path).is_file()):
-        sys.exit(f"error: method {text!r}: there is no file {path}")
-    return Method(name or path.stem, path.resolve() if path.is_file() else ROOT / path, split_flags(match[3] or ""))
+
+    head = re.split(r"\s+--", text)[0]
+    tail = text.removeprefix(head)
+    name, _, target = head.rpartition("=")
+    flags = split_flags(tail)
+
+    known = target.strip().lower().replace("_", "-")
+    if known in METHODS:
+        method = our_method(known)
+        return replace(method, name=name or known + tail, flags=method.flags + flags)
+
+    script = find_script(target.strip())
+    return Method(name or script.stem, script.resolve(), flags)
+
+
+def our_method(name: str) -> Method:
+    if name in RECIPES:
+        return Method(name, Path(script_name(name)), RECIPE_FLAGS.get(name, ()), recipe=name)
+    script, *flags = COMMANDS[name].split()
+    return Method(name, ROOT / script, tuple(flags), PROCGEN_FLAGS.get(name, ()))
+
+
+def find_script(text: str) -> Path:
+    """In the current folder, or else among ours."""
+    path = Path(text).expanduser()
+    for candidate in (path, ROOT / path):
+        if candidate.is_file():
+            return candidate
+    require(path.suffix == ".py", f"method {text!r} is neither a script nor one of: {', '.join(METHODS)}")
+    raise RunError(f"method {text!r}: there is no file {path}")
 
 
 def split_flags(text: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(text))
     except ValueError as error:
-        sys.exit(f"error: cannot read the flags {text!r}: {error}")
+        raise RunError(f"cannot read the flags {text!r}: {error}") from None
 
 
-def apply_grid(methods: list[Method], grid: Iterable[str]) -> list[Method]:
-    """Each `flag=a,b,c` turns every method that has the flag into one for each value, named `method flag=a`."""
-    for axis in grid:
-        name, _, listed = (part.strip() for part in axis.partition("="))
-        name, values = name.lstrip("-").replace("_", "-").lower(), [v.strip() for v in listed.split(",") if v.strip()]
-        if not (name and values):
-            sys.exit(f"error: --grid takes flag=value,value, such as alpha=0.3,1,3, not {axis!r}")
-        modules = [inspectable(method.script) for method in methods]
-        has_it = [not module or name.replace("-", "_") in module.Args.__annotations__ for module in modules]
-        if not any(has_it):
-            sys.exit(f"error: --grid {axis}: none of the methods has a flag --{name}")
-        methods = [
-            Method(f"{method.name} {name}={value}", method.script, (*method.flags, grid_flag(name, value)))
-            if has
-            else method
-            for method, has in zip(methods, has_it)
-            for value in (dict.fromkeys(values) if has else [""])
-        ]
-    return methods
+def with_script(method: Method, out: Path) -> Method:
+    """The method, ready to run. A recipe's script is written under `out`, where every node of a cluster finds it."""
+    if method.recipe is None:
+        return method
+    try:
+        source = script_source(method.recipe)
+    except PatchError as error:
+        raise RunError(str(error)) from None
+    return replace(method, script=write_script(method.script.name, source, out))
 
 
-def grid_flag(name: str, value: str) -> str:
-    return {"true": f"--{name}", "false": f"--no-{name}"}.get(value.lower(), f"--{name}={value}")
+def write_script(name: str, source: str, out: Path) -> Path:
+    """If the file held anything else, such as an earlier release's script, that is kept beside it."""
+    path = out.resolve() / "scripts" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    put_back(path, source)
+    return path

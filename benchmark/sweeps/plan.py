@@ -1,88 +1,73 @@
-"""Turn methods, games and seeds into the jobs that are still to do."""
+"""From what a sweep has found in its folders: the jobs that are left, or why it must stop."""
 
-import re
 import shlex
 import sys
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
-from urllib.parse import quote
 
-import ppo_procgen
-from benchmark.analysis.curves import last_step
-from benchmark.analysis.published import DAAC_EASY, RANGES
-from benchmark.common.scripts import inspectable
-from benchmark.sweeps.folders import checkpoint, is_done, is_stale, set_aside
+from benchmark.analysis.markup import count
+from benchmark.sweeps.folders import Finding, Status
 from benchmark.sweeps.jobs import Job
-from benchmark.sweeps.methods import Method
-from benchmark.sweeps.presets import Preset
+from ppo_procgen import RunError
 
-Case = tuple[Method, str, int]  # with a game and a seed
-
-
-def game_name(text: str) -> str:
-    """A Procgen game, also from its id in gym, or a Gymnasium id in its registered spelling."""
-    name = re.sub(r"^(procgen:)?procgen-(\w+)-v0$", r"\2", text.strip().lower())
-    try:
-        return ppo_procgen.registered_id(text) if ppo_procgen.is_gymnasium(name) else name
-    except ppo_procgen.RunError as error:
-        sys.exit(f"error: {error}")
+KEEP = "--changed keep counts the finished ones as they are, and resumes the others with today's code."
+RETRAIN = "--changed retrain moves them to replaced/, where no report reads them, and trains them again."
+OTHER_OUT = "Another --out leaves them alone."
 
 
-def list_cases(preset: Preset, methods: list[Method], games: tuple[str, ...], seeds: tuple[int, ...]) -> list[Case]:
-    """First seeds first. Given `games` and `seeds` replace the preset's, for every method."""
-    if len({method.name for method in methods}) < len(methods):
-        sys.exit("error: two methods have one name. Give each its own: --add 'name=script.py --flag value'")
-    names = list(dict.fromkeys(map(game_name, games or preset.games)))
-    cases = []
-    for seed in dict.fromkeys(seeds or preset.seeds):
-        for game in RANGES if "all" in names else names:
-            for method in methods:  # one that is new to an uneven preset plays its first game
-                counts = preset.seeds_by_game.get(method.name, {preset.games[0]: len(preset.seeds)})
-                plays = (games or game in counts) and (seeds or seed <= counts.get(game, max(counts.values())))
-                cases += [(method, game, seed)] * bool(plays or not preset.seeds_by_game)
-    return cases
+def make_job(finding: Finding) -> Job:
+    request = finding.request
+    job = Job(request.name, request.command, request.run_dir, may_use_gpu="--no-cuda" not in request.flags)
+    if finding.module is None:
+        return job
+    return replace(job, steps=finding.steps, algorithm=finding.module.ALGORITHM, may_use_gpu=finding.args.cuda)
 
 
-def run_folder(runs: Path, method: Method, game: str, seed: int) -> Path:
-    return runs.expanduser().resolve() / f"{quote(game, safe='')}__{quote(method.name, safe='')}__{seed}"
+def steps_left(finding: Finding) -> int:
+    if finding.status is Status.FINISHED:
+        return 0
+    if finding.has_changed:
+        return finding.steps
+    return max(0, finding.steps - make_job(finding).logged_steps())
 
 
-def plan(cases: list[Case], preset: Preset, overrides: list[str], runs: Path, dry_run: bool = False) -> list[Job]:
-    """Check every command, say how much work there is, and return the unfinished jobs.
+def summary(findings: list[Finding]) -> str:
+    steps = sum(finding.steps for finding in findings)
+    left = [finding for finding in findings if finding.status is not Status.FINISHED]
+    whole = f"{count(len(findings), 'run')}, {steps:,} steps an agent."
+    return f"{whole} To do: {count(len(left), 'run')}, {sum(map(steps_left, left)):,} steps."
 
-    A method's own flags beat the preset's and DAAC's settings by game, and `overrides` beat them all.
-    """
-    jobs, stale, steps, alike = [], list[Path](), 0, defaultdict(list)
-    for method, game, seed in cases:
-        run_dir, module = run_folder(runs, method, game, seed), inspectable(method.script)
-        tuned = DAAC_EASY.get(game, {}) if preset.tuned_daac and module and module.ALGORITHM == "daac" else {}
-        argv = f"{preset.flags} {preset.flags_by_game.get(game, '')}".split()
-        argv += [f"--{name.replace('_', '-')}={value}" for name, value in tuned.items()]
-        argv += [*method.flags, *overrides, "--env-id", game, "--seed", str(seed)]
-        argv += [f"--exp-name={method.name}", "--run-dir", str(run_dir)]
-        job = Job(f"{method.name} on {game}, seed {seed}", [sys.executable, str(method.script), *argv], run_dir)
-        if module:
-            state = checkpoint(run_dir)
-            if state and is_stale(method.script, run_dir, state):
-                stale, state = [*stale, run_dir], None
-            try:  # a run that starts afresh must not take its defaults from the folder, so another is named
-                module.validate(args := module.parse_args(argv if state else argv[:-1] + [f"{run_dir}.new"]))
-            except module.RunError as error:
-                sys.exit(f"error: {job.name}: {error}")
-            except SystemExit:
-                sys.exit(f"error: {method.script.name} does not take these flags: {shlex.join(argv)}")
-            alike[method.script, repr(replace(args, exp_name="", run_dir=""))].append(method.name)
-            job.steps = last_step(args.total_timesteps, args.num_envs * args.num_steps)
-            steps += job.steps
-            if state and is_done(module, args, run_dir, state):
-                continue
-        jobs.append(job)
-    for names in dict.fromkeys(" and ".join(names) for names in alike.values() if len(names) > 1):
-        cause = f"the flags after -- ({shlex.join(overrides)}) beat their own" if overrides else "they have one script"
-        print(f"warning: {names} are the same method: {cause}, and no setting differs", file=sys.stderr)
-    left = round(sum(job.steps * (1 if job.run_dir in stale else 1 - job.share_done()) for job in jobs))
-    print(f"{len(cases)} runs, {steps:,} steps an agent. To do: {len(jobs)} runs, {left:,} steps.", flush=True)
-    for run_dir in [] if dry_run else stale:
-        set_aside(run_dir, run_dir.parent)
-    return jobs
+
+def paragraph(title: str, findings: list[Finding], advice: list[str]) -> list[str]:
+    if not findings:
+        return []
+    names = [f"  {finding.request.name}: {finding.reason}" for finding in findings]
+    return ["", title, *names, *advice]
+
+
+def refuse_obstacles(findings: list[Finding]) -> None:
+    """Stop for the runs about which only the user can decide."""
+    found = defaultdict(list)
+    for finding in findings:
+        found[finding.status].append(finding)
+
+    old_folders = [str(finding.request.run_dir) for finding in found[Status.OLD_FORMAT]]
+    upgrade = shlex.join(["python", "benchmark/upgrade_run.py", *old_folders])
+    lines = paragraph("The script of these runs has changed:", found[Status.OTHER_CODE], [KEEP, RETRAIN, OTHER_OUT])
+    lines += paragraph("These runs are not the ones asked for:", found[Status.OTHER_RUN], [RETRAIN, OTHER_OUT])
+    lines += paragraph("These runs need an upgrade:", found[Status.OLD_FORMAT], [f"Run this first: {upgrade}"])
+    if lines:
+        raise RunError("\n".join(["the sweep has stopped, and has touched no run.", *lines]))
+
+
+def warn_of_equal_methods(findings: list[Finding]) -> None:
+    methods = defaultdict(list)
+    for finding in findings:
+        if finding.module is not None:
+            settings = repr(replace(finding.args, exp_name="", run_dir=""))
+            methods[finding.request.script, settings].append(finding.request.method)
+
+    alike = [" and ".join(names) for names in methods.values() if len(set(names)) > 1]
+    for names in dict.fromkeys(alike):
+        cause = "they have one script, and no setting differs. Flags after -- beat a method's own."
+        print(f"warning: {names} are the same method: {cause}", file=sys.stderr)

@@ -1,7 +1,5 @@
 """The study's figures."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import torch
@@ -10,39 +8,49 @@ from matplotlib.figure import Figure
 from scipy.optimize import brentq
 
 from benchmark.maze.env import StickMaze
-from benchmark.studies.maze.pictures import colors, draw_interval
+from benchmark.studies.dots import colours_in_order, draw_interval, name_rows
 from wpo_spo_procgen import Args, joystick_cost, solve
 
-STICK = torch.cartesian_prod(*[torch.tensor([-1.0, 0.0, 1.0]).double()] * 2)  # (x, y), in Procgen's order
+SIDE = torch.tensor([-1.0, 0.0, 1.0], dtype=torch.float64)
+STICK = torch.cartesian_prod(SIDE, SIDE)  # (x, y), in Procgen's order
 DELTA = 0.2
+SPANS = {"whole_run": "the whole run", "final": "its last tenth"}
 
 
 def returns_figure(runs: pd.DataFrame) -> Figure:
-    tasks, color = list(runs["task"].unique()), colors(list(runs["method"]))
+    tasks = list(runs["task"].unique())
+    colours = colours_in_order(runs["method"])
     figure = Figure(figsize=(1 + 3.6 * len(tasks), 4.6), layout="constrained")
-    for task, axes in zip(tasks, figure.subplots(2, len(tasks), sharey=True, squeeze=False).T):
+    columns = figure.subplots(len(SPANS), len(tasks), sharey=True, squeeze=False).T
+    for task, axes in zip(tasks, columns):
         own = runs[runs["task"] == task]
         axes[0].set_title(f"{task}, {own['steps'].min():,} steps")
-        for ax, (column, label) in zip(axes, {"whole_run": "the whole run", "final": "its last tenth"}.items()):
-            for row, method in enumerate(color):
-                draw_interval(ax, row, own.loc[own["method"] == method, column], color[method])
-            ax.set(xlabel=f"train return over {label}", ylim=(len(color) - 0.5, -0.5))
-            ax.set_yticks(range(len(color)), list(color))
+        for ax, (column, span) in zip(axes, SPANS.items()):
+            for row, (method, colour) in enumerate(colours.items()):
+                draw_interval(ax, row, own.loc[own["method"] == method, column], colour)
+            ax.set_xlabel(f"train return over {span}")
+            name_rows(ax, list(colours))
     return figure
 
 
 def one_update() -> dict[str, np.ndarray]:
     """A made-up state, whose policy leans down and left while up and right is best. KL gains as much as WPO does."""
-    cost = joystick_cost(StickMaze().get_combos())[:9, :9]
-    logprobs, advantages = (-0.7 * STICK.sum(1)).log_softmax(0), -(STICK - 1).square().sum(1)
+    cost = joystick_cost(StickMaze().get_combos())[: len(STICK), : len(STICK)]
+    logprobs = (-0.7 * STICK.sum(1)).log_softmax(0)
+    advantages = -(STICK - 1).square().sum(1)
     advantages -= logprobs.exp() @ advantages
 
     def target(args: Args) -> torch.Tensor:
-        return solve(logprobs[None], advantages[None], cost, replace(args, min_beta=0))[0][0]
+        targets, _, _ = solve(logprobs[None], advantages[None], cost, args)
+        return targets[0]
 
-    wpo = target(Args(delta=DELTA))
-    kl_delta = brentq(lambda delta: float((target(Args(algo="kl", delta=delta)) - wpo) @ advantages), 1e-6, 10)
-    parts = {"old": logprobs.exp(), "advantages": advantages, "wpo": wpo, "kl": target(Args(algo="kl", delta=kl_delta))}
+    wpo = target(Args(delta=DELTA, min_beta=0))
+
+    def kl(delta: float) -> torch.Tensor:
+        return target(Args(algo="kl", delta=delta, min_beta=0))
+
+    equal_gain = brentq(lambda delta: float((kl(delta) - wpo) @ advantages), 1e-6, 10)
+    parts = {"old": logprobs.exp(), "advantages": advantages, "wpo": wpo, "kl": kl(equal_gain)}
     return {name: part.numpy() for name, part in parts.items()}
 
 
@@ -57,11 +65,16 @@ def draw_stick(ax: Axes, values: np.ndarray, title: str, form: str, palette: str
 
 
 def stick_figure() -> Figure:
-    figure, own = Figure(figsize=(12, 3.3), layout="constrained"), one_update()
-    axes, changes = figure.subplots(1, 4), {name: 100 * (own[name] - own["old"]) for name in ("wpo", "kl")}
-    most, gain = 1.5 * np.abs(list(changes.values())).max(), own["wpo"] @ own["advantages"]
-    draw_stick(axes[0], 100 * own["old"], "The old policy, %", ".1f", "Greys", 0, 80)
-    draw_stick(axes[1], own["advantages"], "Advantages", "+.1f", "PuOr", -10, 10)
+    update = one_update()
+    changes = {name: 100 * (update[name] - update["old"]) for name in ("wpo", "kl")}
+    most = 1.5 * np.abs(list(changes.values())).max()
+    gain = update["wpo"] @ update["advantages"]
+
+    figure = Figure(figsize=(12, 3.3), layout="constrained")
+    axes = figure.subplots(1, 4)
+    draw_stick(axes[0], 100 * update["old"], "The old policy, %", ".1f", "Greys", 0, 80)
+    draw_stick(axes[1], update["advantages"], "Advantages", "+.1f", "PuOr", -10, 10)
     for ax, (name, change) in zip(axes[2:], changes.items()):
-        draw_stick(ax, change.round(1) + 0, f"{name.upper()}'s change, gaining {gain:.2f}", "+.1f", "RdBu", -most, most)
+        rounded = change.round(1) + 0  # which turns -0.0 into 0.0
+        draw_stick(ax, rounded, f"{name.upper()}'s change, gaining {gain:.2f}", "+.1f", "RdBu", -most, most)
     return figure

@@ -1,6 +1,7 @@
 """What a trained maze policy scores, and how far it shifts when one thing in the frame changes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -8,81 +9,125 @@ import numpy as np
 import torch
 from scipy.special import log_softmax
 
-from benchmark.evaluation.episodes import Policy
-from benchmark.maze.env import EPISODE_STEPS, SIDE, Maze, Scene, draw, random_background
+from benchmark.maze.env import EPISODE_STEPS, Cell, Maze, Scene, draw, random_background, shuffled_cells
+from ppo_procgen import Task, registered_id
 
-EPISODES, FIRST_UNSEEN_LEVEL = 1000, 10**9
+EPISODES = 1000
+FIRST_UNSEEN_LEVEL = 10**9
+Policy = Callable[[np.ndarray], np.ndarray]  # from frames to logits
 
 
-def other_cells(scene: Scene, count: int, rng: np.random.Generator) -> tuple:
+def as_policy(network: torch.nn.Module) -> Policy:
+    return lambda frames: network(torch.from_numpy(frames))[0].numpy()
+
+
+def free_cells(scene: Scene, rng: np.random.Generator) -> list[Cell]:
     taken = {scene.agent, scene.goal, *scene.red}
-    cells = (divmod(cell, SIDE) for cell in rng.permutation(SIDE**2).tolist())
-    return tuple(cell for cell in cells if cell not in taken)[:count]
+    return [cell for cell in shuffled_cells(rng) if cell not in taken]
 
 
-CHANGES: dict[str, Callable[[Scene, np.random.Generator], Scene]] = {
-    "background": lambda scene, rng: scene._replace(background=random_background(rng)),
-    "red": lambda scene, rng: scene._replace(red=other_cells(scene, len(scene.red), rng)),
-    "goal": lambda scene, rng: scene._replace(goal=other_cells(scene, 1, rng)[0]),
-}
+def other_background(scene: Scene, rng: np.random.Generator) -> Scene:
+    return scene._replace(background=random_background(rng))
 
 
-def start(env_id: str, levels: Any) -> list[Maze]:
-    mazes = [Maze(**gym.spec(env_id.rpartition(":")[2]).kwargs) for _ in levels]
-    for maze, level in zip(mazes, levels):
-        maze.reset(seed=int(level))
+def other_red_cells(scene: Scene, rng: np.random.Generator) -> Scene:
+    return scene._replace(red=tuple(free_cells(scene, rng)[: len(scene.red)]))
+
+
+def other_goal(scene: Scene, rng: np.random.Generator) -> Scene:
+    return scene._replace(goal=free_cells(scene, rng)[0])
+
+
+CHANGES = {"background": other_background, "red": other_red_cells, "goal": other_goal}
+
+
+def start(task: Task, count: int) -> list[Maze]:
+    """Mazes on the task's levels, in turn. A task with all levels gets some that no run trains on."""
+    options = gym.spec(registered_id(task.env_id).rpartition(":")[2]).kwargs | task.options
+    options.pop("max_episode_steps", None)
+    mazes = []
+    for index in range(count):
+        level = task.start_level + index % task.num_levels if task.num_levels else FIRST_UNSEEN_LEVEL + index
+        maze = Maze(**options)
+        maze.reset(seed=level)
+        mazes.append(maze)
     return mazes
 
 
+def first_scenes(task: Task) -> list[Scene]:
+    return [maze.scene for maze in start(task, EPISODES)]
+
+
+def frames_of(scenes: list[Scene]) -> np.ndarray:
+    return np.stack([draw(scene) for scene in scenes])
+
+
 def log_probs(policy: Policy, scenes: list[Scene]) -> np.ndarray:
-    return log_softmax(policy(np.stack([draw(scene) for scene in scenes])).astype(float), axis=-1)
+    return log_softmax(policy(frames_of(scenes)).astype(float), axis=-1)
 
 
-def play(policy: Policy, mazes: list[Maze]) -> tuple[np.ndarray, list[list[Scene]]]:
-    """Each maze's return under sampled actions, and the scenes of its episode."""
-    rng, playing = np.random.default_rng(0), list(range(len(mazes)))
-    returns, films = np.zeros(len(mazes)), [[maze.scene] for maze in mazes]
-    for _ in range(EPISODE_STEPS):
-        if playing:
-            logprobs = log_probs(policy, [mazes[i].scene for i in playing])
-            for i, action in zip(list(playing), (logprobs + rng.gumbel(size=logprobs.shape)).argmax(-1)):
-                _, reward, ended, _, _ = mazes[i].step(action)
-                returns[i] += reward
-                films[i].append(mazes[i].scene)
-                if ended:
-                    playing.remove(i)
-    return returns, films
+@dataclass
+class Episode:
+    maze: Maze
+    scenes: list[Scene]
+    score: float = 0.0
+    has_ended: bool = False
+
+    def step(self, action: int) -> None:
+        _, reward, self.has_ended, _, _ = self.maze.step(action)
+        self.score += reward
+        self.scenes.append(self.maze.scene)
 
 
-def distances(before: np.ndarray, after: np.ndarray) -> dict[str, float]:
+def play(policy: Policy, task: Task, count: int) -> list[Episode]:
+    """With sampled actions."""
+    rng = np.random.default_rng(0)
+    episodes = [Episode(maze, [maze.scene]) for maze in start(task, count)]
+    for _ in range(task.options.get("max_episode_steps", EPISODE_STEPS)):
+        playing = [episode for episode in episodes if not episode.has_ended]
+        if not playing:
+            break
+        logprobs = log_probs(policy, [episode.maze.scene for episode in playing])
+        actions = (logprobs + rng.gumbel(size=logprobs.shape)).argmax(-1)
+        for episode, action in zip(playing, actions):
+            episode.step(action)
+    return episodes
+
+
+def mean_return(policy: Policy, task: Task) -> float:
+    return float(np.mean([episode.score for episode in play(policy, task, EPISODES)]))
+
+
+def distances(name: str, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
     """From log-probabilities: KL(before ‖ after), and the probability mass that moves, which entropy distorts less."""
+    kl = (np.exp(before) * (before - after)).sum(-1).mean()
     mass = np.abs(np.exp(before) - np.exp(after)).sum(-1).mean() / 2
-    return {"kl": (np.exp(before) * (before - after)).sum(-1).mean(), "mass": mass}
+    return {f"{name}_kl": kl, f"{name}_mass": mass}
 
 
 def shifts(policy: Policy, scenes: list[Scene]) -> dict[str, float]:
-    before, rng = log_probs(policy, scenes), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    before = log_probs(policy, scenes)
     result = {"entropy": -(np.exp(before) * before).sum(-1).mean()}
     for name, change in CHANGES.items():
         after = log_probs(policy, [change(scene, rng) for scene in scenes])
-        result |= {f"{name}_{unit}": value for unit, value in distances(before, after).items()}
+        result |= distances(name, before, after)
     return result
 
 
-def measure(policy: Policy, args: Any) -> dict[str, float]:
+def measure(policy: Policy, train: Task, test: Task) -> dict[str, float]:
     """Every policy meets the same unseen levels. Shifts are taken on their first frames."""
-    unseen = start(args.env_id, FIRST_UNSEEN_LEVEL + np.arange(EPISODES))
-    training = start(args.env_id, args.start_level + np.arange(EPISODES) % (args.num_levels or EPISODES))
-    shifted = shifts(policy, [maze.scene for maze in unseen])
-    return {"train": play(policy, training)[0].mean(), "unseen": play(policy, unseen)[0].mean(), **shifted}
+    shifted = shifts(policy, first_scenes(test))
+    return {"train": mean_return(policy, train), "unseen": mean_return(policy, test), **shifted}
 
 
-def swaps(networks: list[Any], env_id: str) -> dict[str, float]:
+def swaps(networks: list[Any], test: Task) -> dict[str, float]:
     """How far each agent's encoder moves its opponent's policy (Eq. 17), on the first frames of the unseen levels."""
-    frames = np.stack([draw(maze.scene) for maze in start(env_id, FIRST_UNSEEN_LEVEL + np.arange(EPISODES))])
-    features = [network.encoder(torch.from_numpy(frames)) for network in networks]
-    own, swapped = (
-        log_softmax([network.actor(x).double().numpy() for network, x in zip(networks, order)], axis=-1)
-        for order in (features, features[::-1])
-    )
-    return {f"swap_{unit}": value for unit, value in distances(own, swapped).items()}
+    frames = torch.from_numpy(frames_of(first_scenes(test)))
+    features = [network.encoder(frames) for network in networks]
+
+    def heads_on(inputs: list[torch.Tensor]) -> np.ndarray:
+        logits = [network.actor(x).double().numpy() for network, x in zip(networks, inputs)]
+        return log_softmax(logits, axis=-1)
+
+    return distances("swap", heads_on(features), heads_on(features[::-1]))

@@ -2,18 +2,20 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmark.analysis.curves import bin_returns, fill_gaps, final_return, read_metrics, whole_run_mean
-from benchmark.analysis.markup import markdown_table
-from benchmark.analysis.plotting import COLORS, plot_band, save_figure
-from benchmark.studies.wpo_spo.plan import TASKS, Variant
+from benchmark.analysis import wpo_spo
+from benchmark.analysis.curves import bin_returns, fill_gaps
+from benchmark.analysis.markup import markdown, markdown_table
+from benchmark.analysis.plotting import COLORS, add_legend, plot_band, save_figure
+from benchmark.studies.wpo_spo import geometry
+from benchmark.studies.wpo_spo.design import STEPS, TARGETS, Studies, Variant
+from benchmark.studies.wpo_spo.scores import Seeds, choose_delta, read_seeds, score
 
-BINS = 20
 TITLES = {
     "returns": "Returns with default hyperparameters",
     "tables": "Tables, each method at its best δ",
@@ -25,151 +27,110 @@ TITLES = {
     "lambda": "Sinkhorn's λ (slide 27)",
     "nchain": "NChain by number of advantage samples (slide 29)",
 }
-METHOD_COLORS = dict(zip(("WPO", "SPO", "KL", "PPO", "TRPO", "A2C"), (*COLORS[:5], COLORS[6])))
-INTRODUCTION = """# WPO and SPO studies
-
-Returns are those of training episodes. The final return covers the episodes that end in the last tenth of a run. The
-whole-run mean weighs each twentieth of a run equally. ± is a standard error over seeds; a curve is the mean over seeds,
-in a band of one standard deviation. CPU seconds are a run's process time without start-up, as a median over seeds.
-A δ in a table had the best whole-run mean on other seeds. "Moved" is the mean `common_distance` of an update in the
-first tenth of a run, since a policy that has converged stands still.
-"""
+METHOD_COLOURS = dict(zip(("WPO", "SPO", "KL", "PPO", "TRPO", "A2C"), (*COLORS[:5], COLORS[6])))
+ON_POLICY = ", on-policy"
+OPTIONAL_COLUMNS = {"delta": ("δ", ".2g"), "median_at_our_length": ("At our length: median", ".1f")}
+ADDENDUM = (
+    "A curve is the mean over seeds, in a band of one standard deviation. A δ in a table had the best whole-run mean "
+    "on other seeds."
+)
 
 
-def read_seeds(variant: Variant, out: Path) -> tuple[list[pd.DataFrame], list[str]]:
-    """The finished runs, and a note on each of the others, which are left out rather than averaged in."""
-    tables, notes = [], []
-    for seed in variant.seed_range:
-        path, name = variant.run_dir(out, seed) / "metrics.csv", f"{variant.panel}, {variant.label}, seed {seed}"
-        try:
-            table = read_metrics(path)
-        except ValueError as error:
-            notes.append(f"{name}: {error if path.exists() else 'not started'}")
-            continue
-        steps = [0, *table["global_step"]]
-        if steps[-1] >= variant.last_step:
-            tables.append(table)
-        else:
-            notes.append(f"{name}: at step {steps[-1]:,.0f} of {variant.steps:,}")
-    return tables, notes
+def table(scores: list[dict[str, Any]], with_targets: bool) -> str:
+    rows = [wpo_spo.table_row(own) for own in scores]
+    for column, (title, form) in OPTIONAL_COLUMNS.items():
+        if any(pd.notna(own[column]) for own in scores):
+            for row, own in zip(rows, scores):
+                row[title] = "n/a" if pd.isna(own[column]) else format(own[column], form)
+
+    if with_targets:
+        for row, own in zip(rows, scores):
+            target = TARGETS[own["task"]]
+            row["Target"] = f"{target}, met" if own["final_median"] >= target else f"{target}, not met"
+    return markdown_table([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
-def edges(variant: Variant) -> np.ndarray:
-    return np.linspace(0, variant.steps, BINS + 1)
+def colour_of(label: str, labels: list[str]) -> str:
+    method = label.removesuffix(ON_POLICY)
+    if method in METHOD_COLOURS:
+        return METHOD_COLOURS[method]
+    taken = {METHOD_COLOURS.get(other) for other in labels}
+    spare = [colour for colour in COLORS if colour not in taken]
+    return spare[labels.index(label) % len(spare)]
 
 
-def summarise(variant: Variant, tables: list[pd.DataFrame]) -> dict[str, object]:
-    finals = pd.Series([final_return(table, variant.steps) for table in tables], dtype=float)
-    whole_run = pd.Series([whole_run_mean(bin_returns(table, edges(variant))) for table in tables], dtype=float)
-    early = variant.tuning_steps or variant.steps
-    earlier = pd.Series([final_return(table, early) for table in tables], dtype=float)
-    seconds = pd.Series([table.iloc[-1].get("cpu_seconds") for table in tables], dtype=float)
-    starts = [table.head(math.ceil(len(table) / 10)) for table in tables if "common_distance" in table]
-    moved = pd.Series([start["common_distance"].mean() for start in starts], dtype=float)
-    return {
-        "task": variant.panel,
-        "method": variant.label,
-        "steps": variant.steps,
-        "seeds": len(tables),
-        "final_median": finals.median(skipna=False),
-        "final_min": finals.min(skipna=False),
-        "final_max": finals.max(skipna=False),
-        "final_mean": finals.mean(skipna=False),
-        "final_se": finals.sem(skipna=False),
-        "whole_run_mean": whole_run.mean(skipna=False),
-        "whole_run_se": whole_run.sem(skipna=False),
-        "cpu_seconds": seconds.median(),
-        "delta": variant.chosen_delta,
-        "moved": moved.mean(),
-        "median_at_our_length": earlier.median(skipna=False) if early < variant.steps else math.nan,
-    }
+def line_style(label: str) -> str:
+    if label.endswith(ON_POLICY):
+        return ":"
+    return "--" if label == "SPO" else "-"  # WPO's curve often lies under SPO's
 
 
-def choose_delta(variant: Variant, out: Path) -> Variant:
-    """At the δ whose trials have the best whole-run mean, the smallest of any that tie. Unchanged until they finish."""
-    read = [(trial, *read_seeds(trial, out)) for trial in variant.trials()]
-    if not read or any(notes for _, _, notes in read):
-        return variant
-    scores = pd.DataFrame([summarise(trial, tables) for trial, tables, _ in read])
-    return variant.with_delta(float(scores["delta"][scores["whole_run_mean"].fillna(-math.inf).idxmax()]))
-
-
-def number(value: float) -> str:
-    return "n/a" if math.isnan(value) else f"{value:.{0 if abs(value) >= 100 else 1}f}"
-
-
-def with_error(mean: float, error: float) -> str:
-    return number(mean) if math.isnan(error) else f"{number(mean)} ± {number(error)}"
-
-
-def markdown(summary: pd.DataFrame, with_targets: bool) -> str:
-    rows = []
-    for row in summary.to_dict("records"):
-        spread = f" ({number(row['final_min'])} to {number(row['final_max'])})" if row["seeds"] > 1 else ""
-        cells = {
-            "Task": row["task"],
-            "Method": row["method"],
-            "Steps": f"{row['steps']:,}",
-            "Seeds": str(row["seeds"]),
-            "Final: median (range)": number(row["final_median"]) + spread,
-        }
-        if with_targets:
-            target = TASKS[row["task"]][1]
-            cells["Target"] = f"{target}, {'met' if row['final_median'] >= target else 'not met'}"
-        else:
-            cells["Final: mean"] = with_error(row["final_mean"], row["final_se"])
-        cells["Whole-run mean"] = with_error(row["whole_run_mean"], row["whole_run_se"])
-        for title, column in (("δ", "delta"), ("Moved", "moved"), ("At our length: median", "median_at_our_length")):
-            if column in summary and summary[column].notna().any():
-                text = number if column == "median_at_our_length" else "{:.2g}".format
-                cells[title] = "n/a" if pd.isna(row[column]) else text(row[column])
-        rows.append(cells | {"CPU seconds": number(row["cpu_seconds"])})
-    return markdown_table([list(rows[0]), *(list(row.values()) for row in rows)]) + "\n"
-
-
-def draw(title: str, runs: dict[Variant, list[pd.DataFrame]]) -> Figure:
-    panels, labels = list(dict.fromkeys(v.panel for v in runs)), list(dict.fromkeys(v.label for v in runs))
-    columns, rows = min(len(panels), 3), math.ceil(len(panels) / 3)
+def make_panels(variants: list[Variant]) -> Figure:
+    panels = list(dict.fromkeys(variant.panel for variant in variants))
+    columns = min(len(panels), wpo_spo.PANELS_PER_ROW)
+    rows = math.ceil(len(panels) / wpo_spo.PANELS_PER_ROW)
     figure = Figure(figsize=(max(4 * columns, 7), 3 * rows + 0.8), layout="constrained")
-    one_task = len({variant.env_id for variant in runs}) == 1
-    axes: dict[str, Axes] = {}
-    lines = {}
-    for index, panel in enumerate(panels, 1):
-        shared = axes.get(panels[0]) if one_task else None
-        axes[panel] = figure.add_subplot(rows, columns, index, sharey=shared, title=panel)
-        axes[panel].set(xlabel="steps", ylabel="return")
-    spare = [color for color in COLORS if color not in map(METHOD_COLORS.get, labels)]
-    for variant, tables in runs.items():
-        if tables:
-            curves = [fill_gaps(bin_returns(table, edges(variant))) for table in tables]
-            method = variant.label.removesuffix(", on-policy")
-            color = METHOD_COLORS.get(method) or spare[labels.index(variant.label) % len(spare)]
-            style = ":" if method != variant.label else "--" if method == "SPO" else "-"  # WPO often lies under SPO
-            lines[variant.label] = plot_band(
-                axes[variant.panel], edges(variant)[1:], curves, variant.label, color, ls=style
-            )
-    if lines:
-        figure.legend(list(lines.values()), list(lines), loc="outside lower center", ncols=min(len(lines), 6))
+    for place, panel in enumerate(panels, 1):
+        figure.add_subplot(rows, columns, place, title=panel, xlabel="steps", ylabel="return")
+
+    if len({variant.env_id for variant in variants}) == 1:
+        for ax in figure.axes[1:]:
+            ax.sharey(figure.axes[0])
+    return figure
+
+
+def draw(title: str, results: list[Seeds]) -> Figure:
+    figure = make_panels([seeds.variant for seeds in results])
+    axes = {ax.get_title(): ax for ax in figure.axes}
+    labels = list(dict.fromkeys(seeds.variant.label for seeds in results))
+    keys = {}
+    for seeds in results:
+        if not seeds.logs:
+            continue
+        label = seeds.variant.label
+        edges = np.linspace(0, seeds.variant.steps, wpo_spo.BINS + 1)
+        curves = [fill_gaps(bin_returns(log, edges)) for log in seeds.logs]
+        ax = axes[seeds.variant.panel]
+        keys[label] = plot_band(ax, edges[1:], curves, label, colour_of(label, labels), linestyle=line_style(label))
+
+    if keys:
+        add_legend(figure, keys)
     figure.suptitle(title)
     return figure
 
 
-def write_report(studies: dict[str, list[Variant]], out: Path) -> Path:
-    page = [INTRODUCTION]
+def write_scores(results: list[Seeds], path: Path) -> list[dict[str, Any]]:
+    scores = [score(seeds) for seeds in results]
+    pd.DataFrame(scores).to_csv(path, index=False, float_format="%.6g")
+    return scores
+
+
+def write_study(study: str, variants: list[Variant], out: Path) -> list[str]:
+    """Writes its figure and its CSV files, and returns its part of the page."""
+    trials = [read_seeds(trial, out) for variant in variants for trial in variant.trials()]
+    if trials:
+        write_scores(trials, out / f"{study}_tuning.csv")
+    results = [read_seeds(choose_delta(variant, out), out) for variant in variants]
+    scores = write_scores(results, out / f"{study}.csv")
+    save_figure(draw(TITLES[study], results), out / study)
+
+    with_targets = study in ("returns", "hopper") and all(own.steps == STEPS[own.env_id] for own in variants)
+    section = [f"## {TITLES[study]}", f"![{TITLES[study]}]({study}.png)", table(scores, with_targets)]
+    notes = [note for seeds in results for note in seeds.notes]
+    if notes:
+        print(f"warning: the {study} study leaves out unfinished runs, which the report lists")
+        section += ["Left out:", "\n".join(f"- {markdown(note)}" for note in notes)]
+    return section
+
+
+def write_report(studies: Studies, out: Path) -> bool:
+    page = ["# WPO and SPO studies", f"{wpo_spo.INTRODUCTION} {ADDENDUM}"]
     for study, variants in studies.items():
-        if trials := [trial for variant in variants for trial in variant.trials()]:
-            scores = pd.DataFrame([summarise(trial, read_seeds(trial, out)[0]) for trial in trials])
-            scores.to_csv(out / f"{study}_tuning.csv", index=False, float_format="%.6g")
-        chosen = [choose_delta(variant, out) for variant in variants]
-        read = {v: ([], [f"{v.panel}, {v.label}: no δ yet"]) if v.tuning_seeds else read_seeds(v, out) for v in chosen}
-        runs = {variant: tables for variant, (tables, _) in read.items()}
-        summary = pd.DataFrame([summarise(variant, tables) for variant, tables in runs.items()])
-        summary.to_csv(out / f"{study}.csv", index=False, float_format="%.6g")
-        save_figure(draw(TITLES[study], runs), out / study)
-        with_targets = study in ("returns", "hopper") and all(v.steps == TASKS[v.env_id][0] for v in variants)
-        page += [f"## {TITLES[study]}\n", f"![{TITLES[study]}]({study}.png)\n", markdown(summary, with_targets)]
-        if notes := [note for _, notes in read.values() for note in notes]:
-            print(f"warning: the {study} study leaves out {len(notes)} unfinished run(s), listed in the report")
-            page.append("Left out:\n\n" + "".join(f"- `{note}`\n" for note in notes))
-    (out / "report.md").write_text("\n".join(page), encoding="utf-8")
-    return out / "report.md"
+        page += write_study(study, variants, out)
+    if "grid" in studies:
+        save_figure(geometry.draw(), out / "geometry")
+        page += ["## One update with the grid world's costs", "![Where one update moves probability](geometry.png)"]
+
+    (out / "report.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
+    print(f"Report: {out / 'report.md'}")
+    return True

@@ -91,10 +91,15 @@ def hyperparameters(args: Args) -> dict[str, Any]:
     options = dict(PUBLISHED.get((args.algo, args.env_id), UNTUNED[args.algo]))
     if args.table:
         options = dict(TABLES[args.algo], normalize=True, gae_lambda=0.5, policy_kwargs=dict(net_arch=[]))
-    if args.delta is not None and args.algo == "trpo":
+    if args.delta is None:
+        return options
+
+    if args.algo == "trpo":
         options["target_kl"] = args.delta
-    elif args.delta is not None:
-        options["learning_rate"] = (to_zero if callable(options.get("learning_rate")) else float)(args.delta / 10)
+    elif callable(options.get("learning_rate")):
+        options["learning_rate"] = to_zero(args.delta / 10)
+    else:
+        options["learning_rate"] = args.delta / 10
     return options
 
 
@@ -102,24 +107,22 @@ def parse_args(argv: list[str] | None = None) -> Args:
     return tyro.cli(Args, args=argv, description=__doc__)
 
 
-def train(args: Args) -> None:
-    folder = Path(args.run_dir)
-    settings = {name: value for name, value in asdict(args).items() if name != "run_dir"}
-    if (folder / "config.json").exists():
-        if Args(args.run_dir, **json.loads((folder / "config.json").read_bytes())["settings"]) != args:
-            raise wpo_spo.RunError(f"--run-dir {folder} holds a run with other settings")
-        return
-
-    torch.set_num_threads(1)
+def make_model(args: Args) -> Any:
     options = hyperparameters(args)
-    make_env = partial(wpo_spo.make_env, wpo_spo.Args(env_id=args.env_id))  # the same time limits as our runs
+    make_env = partial(wpo_spo.make_env, args.env_id, {})  # the same time limits as our runs
     envs: VecEnv = make_vec_env(make_env, options.pop("n_envs"), seed=wpo_spo.derive_seed(args.seed))
     if options.pop("normalize", False):
         envs = VecNormalize(envs, norm_obs=not args.table, gamma=options.get("gamma", 0.99))
     model = ALGORITHMS[args.algo]("MlpPolicy", envs, seed=wpo_spo.derive_seed(args.seed), device="cpu", **options)
     if args.table:  # a bias that all states share would rule out Taxi's pickup everywhere, for its fine in most
-        model.policy.action_net.bias = model.policy.value_net.bias = None
-    rows, start = [], time.process_time()
+        model.policy.action_net.bias = None
+        model.policy.value_net.bias = None
+    return model
+
+
+def learn(model: Any, args: Args) -> pd.DataFrame:
+    rows = []
+    start = time.process_time()
 
     def record(rollout: dict[str, Any], _: dict[str, Any]) -> bool:
         """Keep a row for each finished episode and for the last step. Training stops there, even in mid-rollout."""
@@ -131,7 +134,20 @@ def train(args: Args) -> None:
         return goes_on
 
     model.learn(args.total_timesteps, callback=record)
-    table = pd.DataFrame(rows, columns=["global_step", "train_return", "train_episodes", "cpu_seconds"])
+    return pd.DataFrame(rows, columns=["global_step", "train_return", "train_episodes", "cpu_seconds"])
+
+
+def train(args: Args) -> None:
+    folder = Path(args.run_dir)
+    if (folder / "config.json").exists():
+        saved = json.loads((folder / "config.json").read_bytes())["settings"]
+        wpo_spo.require(Args(args.run_dir, **saved) == args, f"--run-dir {folder} holds a run with other settings")
+        return
+
+    torch.set_num_threads(1)
+    table = learn(make_model(args), args)
+
+    settings = {name: value for name, value in asdict(args).items() if name != "run_dir"}
     config = {"settings": settings, "versions": {"stable_baselines3": stable_baselines3.__version__}}
     folder.mkdir(parents=True, exist_ok=True)
     wpo_spo.write_atomically(folder / "metrics.csv", table.to_csv(index=False).encode())

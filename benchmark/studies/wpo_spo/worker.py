@@ -1,29 +1,29 @@
 """Train several runs in one process, because most of the studies' runs are shorter than importing torch.
 
-Each argument is one run: a module with `parse_args` and `train`, then its flags, quoted as for a shell.
+Each argument is one run: the path of a script with `parse_args` and `train`, then its flags, quoted as for a shell.
 """
 
-import importlib
 import shlex
 import signal
 import sys
 import traceback
+from functools import cache
+from pathlib import Path
 
-import wpo_spo
+from benchmark.common.scripts import import_script
+
+load = cache(import_script)
 
 
 def train_all(commands: list[str]) -> list[str]:
     """Returns the commands that failed. A failure does not stop the rest."""
     failed = []
     for command in commands:
-        print(f"python -m {command}", flush=True)
-        name, *flags = shlex.split(command)
+        print(f"python {command}", flush=True)
+        path, *flags = shlex.split(command)
         try:
-            script = importlib.import_module(name)
+            script = load(Path(path))
             script.train(script.parse_args(flags))
-        except wpo_spo.RunError as error:
-            print(f"error: {error}", flush=True)
-            failed.append(command)
         except Exception:
             traceback.print_exc()
             failed.append(command)
@@ -31,14 +31,12 @@ def train_all(commands: list[str]) -> list[str]:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, wpo_spo.interrupt)
     try:
         failed = train_all(sys.argv[1:])
-    except KeyboardInterrupt as stop:
-        sys.exit(128 + stop.args[0])
+    except KeyboardInterrupt as stop:  # a script that has saved raises one, with the signal's number
+        sys.exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
     if failed:
-        sys.exit("\n".join(f"failed: python -m {command}" for command in failed))
+        sys.exit("\n".join(f"failed: python {command}" for command in failed))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Judge the start of a run against OpenAI's three PPO runs of the same game.
+"""The limits within which the start of a run follows OpenAI's three PPO runs of the same game.
 
 In every window of 65,536 steps, return, entropy and explained variance must each lie within the range of their runs,
 widened on both sides by three standard deviations between those runs. Three runs can agree by chance, so no window's
@@ -12,7 +12,9 @@ import pandas as pd
 
 from benchmark.analysis import openai
 
-WINDOW, STEPS, DEVIATIONS = 65_536, 524_288, 3
+WINDOW = 65_536
+STEPS = 524_288
+DEVIATIONS = 3
 MEASURES = {"train_return": "return", "entropy": "entropy", "explained_variance": "explained variance"}
 
 
@@ -21,7 +23,8 @@ def limits(game: str, measure: str) -> pd.DataFrame:
     runs = openai.first_million(game, measure).loc[:STEPS]
     variance = runs.var(axis=1)
     margin = DEVIATIONS * np.sqrt(variance.clip(lower=variance.mean()))
-    least, most = runs.min(axis=1), runs.max(axis=1)
+    least = runs.min(axis=1)
+    most = runs.max(axis=1)
     return pd.DataFrame({"least": least, "most": most, "low": least - margin, "high": most + margin})
 
 
@@ -29,13 +32,14 @@ def windows(rows: pd.DataFrame, columns: Iterable[str] = MEASURES) -> pd.DataFra
     """The mean of one agent's rows in each whole window, indexed by the window's end, as OpenAI's were reduced."""
     ends = (np.ceil(rows["global_step"] / WINDOW) * WINDOW).astype(int)
     means = rows.reindex(columns=list(columns)).groupby(ends).mean()
-    return means[means.index <= rows["global_step"].max()]
+    return means[means.index <= min(rows["global_step"].max(), STEPS)]
 
 
 def misses(game: str, rows: pd.DataFrame) -> list[str]:
     """Each measure and window that is outside its limits, earliest first. A missing value is outside."""
-    found, bounds = [], {measure: limits(game, measure) for measure in MEASURES}
-    for step, values in windows(rows).loc[:STEPS].iterrows():
+    bounds = {measure: limits(game, measure) for measure in MEASURES}
+    found = []
+    for step, values in windows(rows).iterrows():
         for measure, name in MEASURES.items():
             low, high = bounds[measure].loc[step, ["low", "high"]]
             if not low <= values[measure] <= high:

@@ -1,0 +1,182 @@
+"""Which runs each WPO/SPO study needs. Studies that need the same run share it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmark.analysis.curves import last_step
+from benchmark.common.scripts import ROOT
+from benchmark.studies.envs import GRID_WORLD, NCHAIN
+from benchmark.sweeps.jobs import Request
+
+OURS = ROOT / "wpo_spo.py"
+BASELINES = Path(__file__).with_name("sb3.py")
+COSTS_FILE = "grid_costs.csv"  # in the output folder
+TABLE_TASKS = ("Taxi-v4", "CliffWalking-v1")
+NETWORK_TASKS = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1")
+STEPS = {
+    "Taxi-v4": 100_000,
+    "CliffWalking-v1": 50_000,
+    "CartPole-v1": 50_000,
+    "Acrobot-v1": 50_000,
+    "Pendulum-v1": 40_000,
+    "Hopper-v5": 1_000_000,
+}
+TARGETS = {  # the return that the defaults should reach in those steps
+    "Taxi-v4": 7,
+    "CliffWalking-v1": -15,
+    "CartPole-v1": 450,
+    "Acrobot-v1": -120,
+    "Pendulum-v1": -300,
+    "Hopper-v5": 2000,
+}
+DELTAS = (0.002, 0.01, 0.04, 0.15, 0.6)  # equal δ is not an equal step, so each method takes its best of these
+FIRST_TUNING_SEED = 101
+ALGOS = ("wpo", "spo", "kl")
+BASELINES_LONGER = 3  # they are tuned at our length, then train this many times as long
+SMOKE_STEPS = {OURS: 2048, BASELINES: 3200}  # a baseline's 16 envs need that many to end an episode of Taxi
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One curve: a method on a task, over several seeds."""
+
+    panel: str
+    label: str
+    env_id: str
+    name: str
+    """of its folder"""
+    steps: int
+    seeds: int
+    flags: tuple[str, ...]
+    script: Path = OURS
+    batch_size: int = 512
+    """steps in an iteration"""
+    first_seed: int = 1
+    tuning_seeds: int = 0
+    """if any, δ is still to be chosen, on this many other seeds"""
+    chosen_delta: float | None = None
+    tuning_steps: int | None = None
+    """if those are not `steps`"""
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
+
+    @property
+    def last_step(self) -> int:
+        return last_step(self.steps, self.batch_size)
+
+    def with_delta(self, delta: float) -> "Variant":
+        flags = (*self.flags, "--delta", str(delta))
+        return replace(self, name=f"{self.name}-delta{delta}", flags=flags, tuning_seeds=0, chosen_delta=delta)
+
+    def trials(self) -> list["Variant"]:
+        """The runs that choose δ."""
+        if not self.tuning_seeds:
+            return []
+        steps = self.tuning_steps or self.steps
+        on_other_seeds = replace(self, first_seed=FIRST_TUNING_SEED, seeds=self.tuning_seeds, steps=steps)
+        return [on_other_seeds.with_delta(delta) for delta in DELTAS]
+
+    def run_dir(self, out: Path, seed: int) -> Path:
+        return out / "runs" / self.env_id.rpartition(":")[2] / self.name / f"seed{seed}"
+
+    def request(self, out: Path, seed: int) -> Request:
+        flags = ["--env-id", self.env_id, "--total-timesteps", str(self.steps), "--seed", str(seed)]
+        flags += [str(out / word) if word == COSTS_FILE else word for word in self.flags]
+        if self.script == OURS:  # these small networks stay on the CPU, so that run times can be compared
+            flags.append("--no-cuda")
+        name = f"{self.name} on {self.env_id}, seed {seed}"
+        return Request(name, self.script.stem, self.script, tuple(flags), self.run_dir(out, seed))
+
+
+Studies = dict[str, list[Variant]]
+
+
+def on_task(task: str, label: str, algo: str, seeds: int, **settings: object) -> Variant:
+    """Default settings but for the ones given."""
+    flags = ["--algo", algo]
+    for setting, value in settings.items():
+        flags += ["--" + setting.replace("_", "-"), str(value)]
+    name = "-".join([algo, *map(str, settings.values())])
+    return Variant(task, label, task, name, STEPS[task], seeds, tuple(flags))
+
+
+def on_toy(env_id: str, panel: str, algo: str, samples: int, steps: int) -> Variant:
+    """Algorithm 1, at its best δ: each update sees only `samples` fresh steps."""
+    flags = f"--algo {algo} --advantage gae --num-envs 1 --num-steps {samples}".split()
+    if env_id == GRID_WORLD and algo != "kl":
+        flags += ["--cost-matrix", COSTS_FILE]
+    name = f"{algo}-{samples}"
+    return Variant(panel, algo.upper(), env_id, name, steps, 10, tuple(flags), batch_size=samples, tuning_seeds=5)
+
+
+def at_best_delta(tasks: tuple[str, ...], seeds: int, tuning_seeds: int) -> list[Variant]:
+    """Each trust region, with the replay critic and with Algorithm 1's on-policy advantages."""
+    variants = []
+    for task in tasks:
+        variants += [on_task(task, algo.upper(), algo, seeds) for algo in ALGOS]
+        variants += [on_task(task, f"{algo.upper()}, on-policy", algo, seeds, advantage="gae") for algo in ALGOS]
+    return [replace(variant, tuning_seeds=tuning_seeds) for variant in variants]
+
+
+def as_baseline(ours: Variant, algo: str) -> Variant:
+    """Stable-Baselines3 on the task of `ours`, with as many trials, seeds and steps to choose its step size."""
+    flags = ["--algo", algo]
+    if ours.env_id in TABLE_TASKS:
+        flags.append("--table")
+    variant = replace(ours, label=algo.upper(), name=algo, flags=tuple(flags), script=BASELINES)
+    return replace(variant, seeds=3, steps=BASELINES_LONGER * ours.steps, tuning_steps=ours.steps)
+
+
+def beta_study() -> list[Variant]:
+    variants = []
+    for task in ("Taxi-v4", "CartPole-v1"):
+        variants.append(on_task(task, "optimal", "wpo", 3))
+        for schedule in ("optimal-then-decay", "optimal-then-fix", "decaying"):
+            variants.append(on_task(task, schedule, "wpo", 3, beta_schedule=schedule))
+    return variants
+
+
+def nchain_study() -> list[Variant]:
+    variants = []
+    for samples in (100, 250, 1000):
+        variants += [on_toy(NCHAIN, f"NChain, {samples} samples", algo, samples, 20_000) for algo in ALGOS]
+    return variants
+
+
+def full_studies() -> Studies:
+    tables = at_best_delta(TABLE_TASKS, seeds=5, tuning_seeds=2)
+    networks = at_best_delta(NETWORK_TASKS, seeds=3, tuning_seeds=1)
+    wpo = [variant for variant in tables + networks if variant.label == "WPO"]
+    baselines = [as_baseline(variant, algo) for variant in wpo for algo in ("ppo", "trpo", "a2c")]
+    lambdas = [on_task("Taxi-v4", f"SPO, λ = {value}", "spo", 5, sinkhorn_lambda=value) for value in (1, 3, 10)]
+    hopper = [on_task("Hopper-v5", algo.upper(), algo, 3) for algo in ALGOS]
+    return {
+        "returns": [on_task(task, algo.upper(), algo, 5) for task in TABLE_TASKS + NETWORK_TASKS for algo in ALGOS],
+        "tables": tables,
+        "networks": networks,
+        "hopper": [replace(variant, flags=(*variant.flags, "--keep-every", "100000")) for variant in hopper],
+        "baselines": tables + networks + baselines,
+        "grid": [on_toy(GRID_WORLD, "Grid world", algo, 50, 3000) for algo in ALGOS],
+        "beta": beta_study(),
+        "lambda": [replace(variant, tuning_seeds=2) for variant in lambdas] + tables[: len(ALGOS)],
+        "nchain": nchain_study(),
+    }
+
+
+def smoke_studies() -> Studies:
+    """Every study but Hopper, on its first panel, cut to a length that shows only that it runs. One is tuned."""
+    studies = full_studies()
+    del studies["hopper"]
+    for study, variants in studies.items():
+        tuning_seeds = 1 if study == "grid" else 0
+        first_panel = [variant for variant in variants if variant.panel == variants[0].panel]
+        studies[study] = [
+            replace(variant, steps=SMOKE_STEPS[variant.script], seeds=1, tuning_seeds=tuning_seeds)
+            for variant in first_panel
+        ]
+    return studies
+
+
+PRESETS = {"full": full_studies, "smoke": smoke_studies}
