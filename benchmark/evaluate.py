@@ -1,65 +1,42 @@
-"""Measure a run's returns on training and unseen levels, and how far its policy shifts when only the looks change.
+"""Measure a run's returns on its training and test task, and how far its policy shifts when only the looks change.
 
-Writes evaluation.json and a GIF for each agent in the run folder. A WPO or SPO run gets its return with sampled and
-with greedy actions.
+Writes evaluation.json and a GIF for each agent into the run folder, and with --video an MP4 too. A run of wpo_spo.py
+gets its return with sampled and with greedy actions.
 """
 
 import sys
-from dataclasses import dataclass
-from pathlib import Path
 
 import gymnasium as gym
-import tyro
+import torch
 
 from benchmark.common.flags import parse
-from benchmark.evaluation.evaluation import evaluate_agents
-from benchmark.evaluation.saved import load_policies
-from benchmark.evaluation.wpo_spo import evaluate_policy
-from ppo_procgen import read_run, require
+from benchmark.evaluation.pixels import evaluate_agents
+from benchmark.evaluation.request import Request as Args
+from benchmark.evaluation.saved import load_run
+from benchmark.evaluation.vectors import evaluate_policy
+from benchmark.folders.formats import is_on_pixels
+from benchmark.folders.scripts import is_run_error
 
 
-@dataclass
-class Args:
-    run_dir: tyro.conf.Positional[Path]
-    """a run folder of any of the scripts"""
-    episodes: int = 100
-    """episodes for each agent on training levels, and as many on unseen ones"""
-    seed: int = 0
-    """picks the levels and the actions"""
-    env_id: str | None = None
-    """play the unseen levels in this game (default: the run's)"""
-    start_level: int | None = None
-    """the first unseen level (default: 0 with --num-levels, else the levels beside the training ones)"""
-    num_levels: int | None = None
-    """how many unseen levels there are; 0 is all (default: all from --start-level on)"""
-    step: int | None = None
-    """evaluate the network that --keep-every kept at this step (default: the last)"""
-    trust: bool = False
-    """run the code that the folder names, where it is needed: an edited script.py, or the module of its env"""
-
-
+@torch.no_grad()
 def evaluate(args: Args) -> None:
-    require(args.episodes >= 2, f"--episodes must be 2 or more, not {args.episodes}")
-    for name in ("seed", "start_level", "num_levels", "step"):
-        require((getattr(args, name) or 0) >= 0, f"--{name.replace('_', '-')} must be 0 or more")
-    state = read_run(run_dir := args.run_dir.expanduser(), args.step)
-    policies = load_policies(run_dir, state, args.step, args.trust)
-    if "agents" in state:
-        return evaluate_agents(run_dir, state, policies, args)
-    plain = (args.env_id, args.start_level, args.num_levels) == (None, None, None)
-    require(plain, "--env-id, --start-level and --num-levels are for the Procgen scripts, not for WPO and SPO")
-    evaluate_policy(run_dir, state, policies[0], args.episodes, args.seed, args.step)
+    args.check()
+    run = load_run(args.run_dir, args.step, args.trust)
+    if is_on_pixels(run.state["config"]):
+        evaluate_agents(run, args)
+    else:
+        evaluate_policy(run, args)
 
 
 def main(args: Args) -> None:
     try:
         evaluate(args)
-    except Exception as error:
-        if not (isinstance(error, OSError | gym.error.Error) or type(error).__name__ == "RunError"):  # of any script
-            raise
-        sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        if not (is_run_error(error) or isinstance(error, OSError | gym.error.Error)):
+            raise
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

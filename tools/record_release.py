@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 import tyro
 
 from benchmark.folders.code import BLIND, RELEASES_FILE, Release, read_source, releases
-from benchmark.folders.syntax import code_ids, sha256
+from benchmark.folders.syntax import code_id, part_ids, sha256
 from benchmark.recipes.build import RECIPES, script_name, script_source
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -51,7 +51,7 @@ def main(history: str | None = None) -> None:
     sources = [*past_sources(history), *todays_sources()] if history else todays_sources()
     for name, source in sources:
         if sha256(source) not in known:
-            known[sha256(source)] = Release(name, sha256(source), **asdict(code_ids(source)))
+            known[sha256(source)] = Release(name, sha256(source), code_id(source), **asdict(part_ids(source)))
             print(f"Recorded {name} {sha256(source)[:8]}")
 
     lines = ",\n".join(json.dumps(asdict(release)) for release in known.values())

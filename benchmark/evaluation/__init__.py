@@ -1,1 +1,1 @@
-"""Playing a trained policy, and measuring how it shifts when only the looks change."""
+"""Playing a trained policy on its own tasks, measuring it, and filming it."""

@@ -1,4 +1,4 @@
-"""A GIF of an episode: the original and its twins side by side, above the policy's action probabilities."""
+"""A GIF of an episode as the agent sees it: the original and its twins, above the policy's action probabilities."""
 
 import io
 from collections.abc import Sequence
@@ -7,41 +7,67 @@ import numpy as np
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-TITLES = ("original", "no background", "monochrome assets")
-ACTIONS = "↙←↖↓·↑↘→↗DAWSQE"  # Procgen's 15, in order; the letters are its special keys
-SIDE, GAP, HEADER, BARS, FOOTER = 192, 8, 36, 70, 18
+from benchmark.evaluation.episodes import Still
+
+PROCGEN_ACTIONS = "↙←↖↓·↑↘→↗DAWSQE"  # in order; the letters are its special keys
 FONT = ImageFont.truetype(findfont("DejaVu Sans"), 11)
+LIKELIEST_COLOR = "#D55E00"
+BAR_COLOR = "#0072B2"
+
+# In pixels
+SIDE = 192
+GAP = 8
+HEADER = 36
+BARS = 70
+FOOTER = 18
+FLOOR = HEADER + SIDE + GAP + BARS
+NARROWEST_LABEL = 10
 
 
-def draw_step(
-    frames: np.ndarray, probabilities: np.ndarray, caption: str, top: float, titles: Sequence[str] = TITLES
-) -> Image.Image:
+def enlarged(frame: np.ndarray, side: int) -> Image.Image:
+    """Of a stack, the newest frame is shown."""
+    if frame.shape[-1] != 3:
+        frame = frame[..., -1:].repeat(3, axis=-1)
+    return ImageOps.contain(Image.fromarray(frame), (side, side), Image.Resampling.NEAREST)
+
+
+def draw_bars(pen: ImageDraw.ImageDraw, left: int, heights: np.ndarray, names: Sequence[str]) -> None:
+    width = SIDE / len(names)
+    for action, (name, height) in enumerate(zip(names, heights)):
+        x = left + action * width
+        color = LIKELIEST_COLOR if action == heights.argmax() else BAR_COLOR
+        pen.rectangle((x + 1, FLOOR - BARS * height, x + max(width - 2, 1), FLOOR), color)
+        if width > NARROWEST_LABEL:
+            pen.text((x + width / 2, FLOOR + 2), name, "black", FONT, anchor="ma")
+
+
+def draw_still(still: Still, caption: str, titles: Sequence[str], actions: Sequence[str], top: float) -> Image.Image:
     """`top` is the probability of a full bar."""
-    caption, count = f"{caption}. Full bar: p = {top:.2f}", probabilities.shape[-1]
-    size = GAP + max(len(frames) * (SIDE + GAP), round(FONT.getlength(caption)) + GAP)
-    image = Image.new("RGB", (size, HEADER + SIDE + GAP + BARS + FOOTER), "white")
-    pen, floor, width = ImageDraw.Draw(image), HEADER + SIDE + GAP + BARS, SIDE / count
-    names = ACTIONS if count == len(ACTIONS) and frames.shape[1:3] == (64, 64) else list(map(str, range(count)))
+    caption = f"{caption}. Full bar: p = {top:.2f}"
+    width = max(len(still.frames) * (SIDE + GAP), round(FONT.getlength(caption)) + GAP)
+    image = Image.new("RGB", (GAP + width, FLOOR + FOOTER), "white")
+    pen = ImageDraw.Draw(image)
     pen.text((GAP, 3), caption, "black", FONT)
-    for view, (title, frame, bars) in enumerate(zip(titles, frames, probabilities)):
-        left, picture = GAP + view * (SIDE + GAP), Image.fromarray(np.broadcast_to(frame, (*frame.shape[:2], 3)))
+
+    for view, title in enumerate(titles):
+        left = GAP + view * (SIDE + GAP)
         pen.text((left, HEADER - 15), title, "black", FONT)
-        image.paste(ImageOps.contain(picture, (SIDE, SIDE), Image.Resampling.NEAREST), (left, HEADER))
-        for action, (name, probability) in enumerate(zip(names, bars)):
-            x, color = left + action * width, "#D55E00" if action == bars.argmax() else "#0072B2"
-            pen.rectangle((x + 1, floor - BARS * probability / top, x + max(width - 2, 1), floor), color)
-            pen.text((x + width / 2, floor + 2), name * (width > 10), "black", FONT, anchor="ma")
+        image.paste(enlarged(still.frames[view], SIDE), (left, HEADER))
+        draw_bars(pen, left, still.probabilities[view] / top, actions)
     return image
 
 
 def encode_gif(images: Sequence[Image.Image], milliseconds: float = 70) -> bytes:
-    first, *rest = (image.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for image in images)
-    first.save(buffer := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
+    first, *rest = [image.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for image in images]
+    buffer = io.BytesIO()
+    first.save(buffer, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
     return buffer.getvalue()
 
 
-def make_gif(film: list[tuple[np.ndarray, np.ndarray]], caption: str) -> bytes:
-    """A short episode is slowed down, so that it can be followed."""
-    top = max(probabilities.max() for _, probabilities in film)
-    images = [draw_step(frames, probabilities, caption, top) for frames, probabilities in film]
-    return encode_gif(images, max(70, min(500, 2000 // len(film))))
+def make_gif(film: list[Still], caption: str, titles: Sequence[str], is_procgen: bool) -> bytes:
+    """A short episode is slowed down to two seconds, so that it can be followed."""
+    count = film[0].probabilities.shape[-1]
+    actions = PROCGEN_ACTIONS if is_procgen and count == len(PROCGEN_ACTIONS) else [str(n) for n in range(count)]
+    top = max(still.probabilities.max() for still in film)
+    images = [draw_still(still, caption, titles, actions, top) for still in film]
+    return encode_gif(images, np.clip(2000 // len(film), 70, 500).item())

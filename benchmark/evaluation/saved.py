@@ -1,59 +1,121 @@
-"""Load a run's policies without running any code that came with its folder, unless the user trusts that."""
+"""A run's policies and envs, from its own code or from code of ours that is known to do the same."""
 
-import hashlib
-import importlib.metadata
-import sys
-from dataclasses import fields
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import daac_procgen
-import ppo_dualadv_procgen
+import torch
+
 import ppo_procgen
-import wpo_spo
-import wpo_spo_procgen
-from benchmark.common.scripts import ROOT, import_script
-from ppo_procgen import RunError, require
+from benchmark.evaluation.old_scripts import OldVectorPolicy
+from benchmark.folders.fingerprints import old_pixel_networks, with_our_fingerprints
+from benchmark.folders.formats import is_old, is_on_pixels, read_state
+from benchmark.folders.scripts import (
+    ASK,
+    can_stand_in,
+    is_run_error,
+    is_stock,
+    our_script,
+    own_script,
+    require_installed_envs,
+    run_parts,
+    script_part,
+    written_format,
+)
+from benchmark.folders.syntax import line_that_swaps_envs
+from ppo_procgen import Policy, RunError, Spaces, extra_inputs, local_folder, require, saved_spaces
 
-OURS = {own.ALGORITHM: own for own in (ppo_procgen, ppo_dualadv_procgen, daac_procgen, wpo_spo_procgen, wpo_spo)}
-BLIND = ROOT / "benchmark" / "blind_ppo.py"
-ASK = "If you trust the run, --trust runs that code."
+OTHER_NETWORK = "the run has another network"
 
 
-def own_script(run_dir: Path, state: dict[str, Any]) -> Any:
-    """The script that wrote `state`, imported."""
-    versions = state["config"]["script_versions"]
-    unsure = f"{len(versions)} versions of a script trained this run, and its format does not say which was last"
-    require(state["config"]["format_version"] >= 3 or len(versions) == 1, f"{unsure}. Resume it with that one.")
-    copies = {hashlib.sha256(path.read_bytes()).hexdigest(): path for path in run_dir.glob("script*.py")}
-    require(versions[-1] in copies, f"{run_dir} has lost the script that trained it. --resume restores it.")
-    return import_script(copies[versions[-1]])
+@dataclass
+class SavedRun:
+    folder: Path
+    state: dict[str, Any]
+    policies: list[Any]
+    """what load_policy gives, for each agent"""
+    env_script: Any
+    """the script whose own code must make the envs; None where the run's tasks say all"""
 
 
-def load_policies(run_dir: Path, state: dict[str, Any], step: int | None = None, trust: bool = False) -> list[Any]:
-    """What load_policy gives for each agent of `state`, which is the run at that step."""
-    config, module = state["config"], state["config"]["settings"]["env_id"].rpartition(":")[0]
-    if module and not trust and module not in sys.modules:
-        known = module.partition(".")[0] in {"benchmark", *importlib.metadata.packages_distributions()}
-        require(known, f"the run's env comes from the module {module}, which is not an installed package. {ASK}")
-    agents = [(number,) for number in range(1, len(state["agents"]) + 1)] if "agents" in state else [()]
-    named_blind = config["format_version"] < 3 and config["settings"]["exp_name"] == "blind"  # they hold no script
-    blind = named_blind or state.get("script", "").startswith('"""PPO on blanked')
-    try:
-        require(config["algorithm"] in OURS, f"it is a run of {config['algorithm']}")
-        ours = import_script(BLIND) if blind else OURS[config["algorithm"]]
-        return [ours.load_policy(run_dir, step, *agent) for agent in agents]
-    except Exception as error:
-        if type(error).__name__ != "RunError":  # each script has its own
-            raise
-        if not trust:
-            raise RunError(f"our scripts cannot load {run_dir} ({error}). {ASK}") from error
-    if hasattr(script := own_script(run_dir, state), "load_policy"):
-        return [script.load_policy(run_dir, step, *agent) for agent in agents]
-    require("agents" in state, "an edited wpo_spo.py of format 1 has no load_policy. Resume the run with a new copy.")
-    settings = {f.name: config["settings"][f.name] for f in fields(script.Args) if f.name in config["settings"]}
-    networks = [script.Network(script.Args(**settings)).eval().requires_grad_(False) for _ in agents]
-    for network, saved in zip(networks, state["agents"]):
-        network.load_state_dict(saved["network"])
-    return [SimpleNamespace(network=network) for network in networks]
+def load_run(run_dir: str | Path, step: int | None = None, trust: bool = False) -> SavedRun:
+    """Without `trust`, none of the folder's code is run."""
+    folder = local_folder(run_dir)
+    state = read_state(folder, step)
+    if not trust:
+        require_installed_envs(state["config"])
+
+    if not trust or is_stock(folder, state["config"]):
+        try:
+            return with_our_code(folder, state)
+        except Exception as error:
+            if not is_run_error(error) or (is_stock(folder, state["config"]) and not ours_is_edited(folder, state)):
+                raise
+            if not trust:
+                raise RunError(f"our scripts cannot stand in for {folder / 'script.py'}: {error}. {ASK}") from error
+    return with_own_code(folder, state)
+
+
+def load_policies(run_dir: str | Path, step: int | None = None, trust: bool = False) -> list[Any]:
+    return load_run(run_dir, step, trust).policies
+
+
+def ours_is_edited(folder: Path, state: dict[str, Any]) -> bool:
+    """For a run of an unedited script. If ours is unedited too, the run's own code would do no better."""
+    config = state["config"]
+    script = our_script(folder, config)
+    return not (can_stand_in(script, folder, config, "network") and envs_are_stock(script, folder, config))
+
+
+def envs_are_stock(script: Any, folder: Path, config: dict[str, Any]) -> bool:
+    maker = ppo_procgen if is_on_pixels(config) else script
+    return can_stand_in(maker, folder, config, "envs")
+
+
+def policies_from(script: Any, state: dict[str, Any]) -> list[Any]:
+    """With a script of today's format."""
+    state = state | {"config": state["config"] | {"algorithm": script.ALGORITHM}}
+    if not is_on_pixels(state["config"]):
+        return [script.make_policy(state, OTHER_NETWORK)]
+    return [script.make_policy(state, index + 1, OTHER_NETWORK) for index in range(len(state["agents"]))]
+
+
+def with_our_code(folder: Path, state: dict[str, Any]) -> SavedRun:
+    config = state["config"]
+    script = our_script(folder, config)
+    unknown = any(torch.isnan(logits).all() for logits in state.get("fingerprints", []))
+    require(not unknown or config["script_versions"][-1] == script.VERSION, "its network is recurrent, or random")
+
+    stock_envs = envs_are_stock(script, folder, config)
+    if not stock_envs:  # ours may have been edited in place, and be the very code that the run had
+        same = run_parts(folder, config, "envs") == {script_part(script, "envs")}
+        require(same, "it makes or plays its envs with other code")
+        require_no_swap(script)
+
+    if is_old(config):
+        state = with_our_fingerprints(folder, state)
+    return SavedRun(folder, state, policies_from(script, state), None if stock_envs else script)
+
+
+def with_own_code(folder: Path, state: dict[str, Any]) -> SavedRun:
+    config = state["config"]
+    script = own_script(folder, config)
+    require_no_swap(script)
+
+    if written_format(config) >= 4:
+        policies = policies_from(script, state)
+    elif is_on_pixels(config):
+        spaces = saved_spaces(config) if "spaces" in config else Spaces()
+        policies = [Policy(network, spaces) for network in old_pixel_networks(script, state)]
+        extra = ", ".join(extra_inputs(policies[0].network))
+        fix = "Play a recurrent network with your own loop."
+        require(not extra, f"a loaded policy gets only frames, and Network.forward also takes: {extra}. {fix}")
+    else:
+        policies = [OldVectorPolicy(script, state)]
+    return SavedRun(folder, state, policies, script)
+
+
+def require_no_swap(script: Any) -> None:
+    line = line_that_swaps_envs(script.SOURCE)
+    fix = "Play it with load_policy and your own loop, or make that change where the envs are made."
+    require(not line, f"line {line} of the run's script changes its envs after they are made. {fix}")

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmark.folders.syntax import code_ids, sha256
+from benchmark.folders.syntax import code_id, sha256
 
 RELEASES_FILE = Path(__file__).with_name("releases.json")
 BLIND = "blind_ppo.py"
@@ -15,7 +15,7 @@ LOST = "lost"  # stands for the hash of a script that a run neither recorded nor
 
 @dataclass(frozen=True)
 class Release:
-    """One version of one of our scripts or recipes. The last three fields are its CodeIds."""
+    """One version of one of our scripts or recipes. The last three fields are its code id and its PartIds."""
 
     script: str
     sha256: str
@@ -32,11 +32,6 @@ def releases() -> list[Release]:
 def read_source(path: Path) -> str:
     """With its line ends as they are, which its hash depends on."""
     return path.read_bytes().decode(errors="replace")
-
-
-def code_id(source: str) -> str:
-    """A hash that ignores comments, docstrings and layout, and is the same on every version of Python."""
-    return code_ids(source).code
 
 
 def released_as(version: str) -> Release | None:

@@ -8,8 +8,18 @@ from typing import Any
 
 import torch
 
+import wpo_spo
 from benchmark.folders.code import BLIND, is_old_blind_run, releases, run_code, script_versions
-from ppo_procgen import OLDEST_FORMAT, Spaces, as_json, current_config, is_gymnasium, local_folder, read_checkpoint
+from ppo_procgen import (
+    OLDEST_FORMAT,
+    Spaces,
+    as_json,
+    current_config,
+    is_gymnasium,
+    local_folder,
+    read_checkpoint,
+    require,
+)
 
 SPEED_SWITCHES = {  # of formats 1 and 2. None of them changed what a run learned
     "blocked_layout",
@@ -95,13 +105,17 @@ def read_state(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
     Formats 1 and 2 stored no fingerprints. Those take running a network, so benchmark.folders.fingerprints adds them.
     """
     state = read_checkpoint(run_dir, step)
-    config = upgraded_config(state["config"])
-    if not is_old(config):
-        return state | {"config": config}
+    whole = {"settings", "algorithm"} <= state["config"].keys() and ("agents" in state or "agent" in state)
+    require(whole, f"{run_dir} has a checkpoint that is not one of ours. It is untouched.")
 
-    folder = local_folder(run_dir)
-    config = config | {"script": script_name(folder, config), "script_versions": script_versions(folder, config)}
-    state = {"cpu_seconds": 0.0} | state | {"config": config}
-    if is_on_pixels(config):
-        state["agents"] = [upgraded_agent(agent) for agent in state["agents"]]
-    return state
+    config = upgraded_config(state["config"])
+    if is_old(config):
+        folder = local_folder(run_dir)
+        config = config | {"script": script_name(folder, config), "script_versions": script_versions(folder, config)}
+        config["upgraded_from"] = config["format_version"]  # until the run resumes
+        state.setdefault("cpu_seconds", 0.0)
+        if is_on_pixels(config):
+            state["agents"] = [upgraded_agent(agent) for agent in state["agents"]]
+
+    state["config"] = config
+    return state if is_on_pixels(config) else wpo_spo.current_state(state)

@@ -2,22 +2,23 @@
 
 import ast
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-ENV_MAKERS = {"Envs", "make_games", "make_env", "Player"}
-NETWORKS = {"Network", "Networks", "Table"}
+# The names that these jobs have had in any release of any script.
+ENV_MAKERS = {"Envs", "make_games", "make_env", "env_of", "Player", "encode_observation", "decode_action"}
+NETWORK_MAKERS = {"Network", "make_network", "make_agent"}
 BOOKKEEPING = {"scale_rewards", "count_episodes"}  # methods of Envs that only see what was played
 ENV_HOLDERS = {"envs", "games"}
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+SIMPLE_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 
 
 @dataclass(frozen=True)
-class CodeIds:
-    code: str
-    """of the whole script"""
+class PartIds:
     envs: str
     """of the code that makes its envs and plays them"""
     network: str
@@ -29,22 +30,38 @@ def sha256(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()
 
 
-@lru_cache(maxsize=64)
-def code_ids(source: str) -> CodeIds:
-    try:
-        tree = ast.parse(source.removeprefix("\ufeff"))
-    except (SyntaxError, ValueError):  # what is not Python matches only itself
-        return CodeIds(*[sha256(source)[:16]] * 3)
+def parse(source: str) -> ast.Module:
+    return ast.parse(source.removeprefix("\ufeff"))
 
-    whole = digest([tree])
+
+@lru_cache(maxsize=64)
+def code_id(source: str) -> str:
+    """A hash that ignores comments, docstrings and layout, and is the same on every version of Python."""
+    try:
+        return digest([parse(source)])
+    except (SyntaxError, ValueError):  # what is not Python matches only itself
+        return sha256(source)[:16]
+
+
+@lru_cache(maxsize=64)
+def part_ids(source: str) -> PartIds:
+    tree = parse(source)
     for node in tree.body:
         if isinstance(node, ast.ClassDef) and node.name == "Envs":
             node.body = [part for part in node.body if getattr(part, "name", None) not in BOOKKEEPING]
 
     envs = needed_by(tree, ENV_MAKERS)
-    others = [node for node in tree.body if node not in envs]
-    wiring = [statement for statement in simple_statements(others) if touches_envs(statement)]
-    return CodeIds(whole, digest(envs + wiring), digest(needed_by(tree, NETWORKS)))
+    network = needed_by(tree, NETWORK_MAKERS)
+    for node in ast.walk(tree):
+        if isinstance(node, SIMPLE_STATEMENTS):
+            inside = list(ast.walk(node))
+            if any(map(touches_envs, inside)):
+                envs.append(node)
+            if any(map(changes_network, inside)):
+                network.append(node)
+        elif isinstance(node, ast.FunctionDef) and node.name == "act":  # which no fingerprint covers
+            envs.append(node)
+    return PartIds(digest(envs), digest(network))
 
 
 def digest(nodes: Iterable[ast.AST]) -> str:
@@ -133,27 +150,53 @@ def names_in(node: ast.AST) -> set[str]:
     return set().union(*map(names_in, children))
 
 
-def simple_statements(nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
-    """Those without a block of their own, at any depth."""
-    for node in nodes:
-        for inner in ast.walk(node):
-            if isinstance(inner, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr | ast.Return):
-                yield inner
+def called_name(node: ast.AST) -> str | None:
+    """f, for f(...) and for x.f(...)."""
+    if not isinstance(node, ast.Call):
+        return None
+    return getattr(node.func, "id", None) or getattr(node.func, "attr", None)
 
 
-def touches_envs(statement: ast.stmt) -> bool:
+def assigned_path(node: ast.AST) -> list[str]:
+    """["agent", "envs"], for the left side of `agent.envs = ...`."""
+    if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+        return re.findall(r"\w+", ast.unparse(node))
+    return []
+
+
+def sets_envs(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in ENV_HOLDERS
+
+
+def changes_network(node: ast.AST) -> bool:
+    return "network" in assigned_path(node)
+
+
+def touches_envs(node: ast.AST) -> bool:
     """Whether it makes, replaces or steps an env, or takes its frames."""
-    for node in ast.walk(statement):
-        if isinstance(node, ast.Call) and getattr(node.func, "id", None) in ENV_MAKERS:
-            return True
-        if isinstance(node, ast.Name) and node.id == "games" and isinstance(node.ctx, ast.Store):
-            return True
-        if isinstance(node, ast.Attribute) and node.attr in ENV_HOLDERS and isinstance(node.ctx, ast.Store):
-            return True
-        if isinstance(node, ast.Attribute) and ast.unparse(node).endswith(
-            ("games.observe", "games.act", "seen.frames")
-        ):
-            return True
-        if isinstance(node, ast.Constant) and node.value == "rgb":  # the frames' key before format 4
-            return True
-    return False
+    if called_name(node) in ENV_MAKERS or sets_envs(node):
+        return True
+    if isinstance(node, ast.Name):
+        return node.id == "games" and isinstance(node.ctx, ast.Store)
+    if isinstance(node, ast.Attribute):
+        return ast.unparse(node).endswith(("games.observe", "games.act", "seen.frames"))
+    return isinstance(node, ast.Constant) and node.value == "rgb"  # the frames' key before format 4
+
+
+def wraps_an_env(node: ast.AST) -> bool:
+    """Whether it is like Wrapper(make_env(args))."""
+    if not isinstance(node, ast.Call) or called_name(node) in ("Player", "enter_context"):
+        return False
+    return any(called_name(argument) in ("make_env", "env_of") for argument in node.args)
+
+
+def line_that_swaps_envs(source: str) -> int | None:
+    """Where a function replaces or wraps the envs after they are made, so that making them again gives others."""
+    tree = parse(source)
+    makers = needed_by(tree, ENV_MAKERS | {"Agent"})
+    for function in tree.body:
+        if isinstance(function, ast.FunctionDef) and function not in makers:
+            for node in ast.walk(function):
+                if isinstance(node, ast.expr) and (sets_envs(node) or wraps_an_env(node)):
+                    return node.lineno
+    return None
