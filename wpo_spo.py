@@ -1019,6 +1019,23 @@ def require_same_spaces(trained: gym.Env, other: gym.Env, options: Options) -> N
     require(same_actions, f"{problem} takes {other.action_space}, but training has {trained.action_space}")
 
 
+def describe_env(env: gym.Env) -> dict[str, Any]:
+    """Its wrappers and its plain options, by which a run tells whether a script builds the env that it trained on."""
+    wrappers = []
+    while isinstance(env, gym.Wrapper):
+        wrappers.append(type(env).__name__)
+        env = env.env
+    keywords = env.spec.kwargs if env.spec else {}
+    options = {name: repr(x) for name, x in keywords.items() if type(x) in (bool, int, float, str)}
+    return {"wrappers": wrappers, "options": options}
+
+
+def require_same_env(config: dict[str, Any], env: gym.Env, problem: str) -> None:
+    here = describe_env(env)
+    there = config.get("env", here)  # format 3 does not say
+    require(here == there, f"{problem} (its env has {there}, and this script's {here})")
+
+
 def has_images(space: gym.Space) -> bool:
     if isinstance(space, spaces.Dict):
         return any(map(has_images, space.values()))
@@ -1028,7 +1045,7 @@ def has_images(space: gym.Space) -> bool:
 
 
 def next_draws() -> tuple[float, ...]:
-    return random.random(), np.random.random(), torch.rand((), dtype=torch.float64).tolist()
+    return random.random(), np.random.random(), torch.rand(1).item()
 
 
 class Player:
@@ -1154,8 +1171,11 @@ def as_number(cell: str) -> float | None:
 
 def split_lines(text: str, separator: str) -> list[Line]:
     trimmed = [line.strip(",; \t") for line in text.split("\n")]
-    rows = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
-    return [Line(number, [cell.strip() for cell in row]) for number, row in enumerate(rows, 1) if any(row)]
+    lines = []
+    for number, row in enumerate(csv.reader(trimmed, delimiter=separator, skipinitialspace=True), 1):
+        if any(row):
+            lines.append(Line(number, [cell.strip() for cell in row]))
+    return lines
 
 
 def read_lines(path: str) -> list[Line]:
@@ -1164,7 +1184,7 @@ def read_lines(path: str) -> list[Line]:
         with open(Path(path).expanduser(), encoding="utf-8-sig") as file:
             text = file.read(LARGEST_COST_FILE + 1)
         require(len(text) <= LARGEST_COST_FILE, f"the cost file {path} is over {LARGEST_COST_FILE // 2**20} MB")
-        text = re.sub(r'("[^"\n]*")|#.*', r"\1", text)
+        text = re.sub(r'("[^"\n]*")|#(?!N/A|[A-Z/0]+[!?]).*', r"\1", text)  # a spreadsheet's #REF! is no comment
         start = text[: csv.field_size_limit()]
         separator = max(";\t, ", key=lambda sign: sum(line.count for line in split_lines(start, sign)))
         return split_lines(text, separator)
@@ -1174,7 +1194,8 @@ def read_lines(path: str) -> list[Line]:
 
 def counts_up(cells: list[str]) -> bool:
     """Whether these number the actions, from 0 or from 1."""
-    return any(cells == [str(first + i) for i in range(len(cells))] for first in (0, 1))
+    numbers = [str(i) for i in range(len(cells) + 1)]
+    return cells in (numbers[:-1], numbers[1:])
 
 
 def find_table(lines: list[Line], path: str) -> tuple[list[str], list[Line]]:
@@ -1182,16 +1203,25 @@ def find_table(lines: list[Line], path: str) -> tuple[list[str], list[Line]]:
     numeric = [line for line in lines if line.count >= 2]
     require(numeric, f"{path} holds no row of costs")
     [(width, _)] = Counter(len(line.cells) for line in numeric).most_common(1)
-    numeric = [line for line in numeric if len(line.cells) in (width, line.count)]
+    numeric = [line for line in numeric if len(line.cells) in (width, line.count, line.count + 1)]
     above = [line for line in lines if line.number < numeric[0].number]
     rows = [line for line in lines if numeric[0].number <= line.number <= numeric[-1].number]
 
     top = rows[0].cells
     if as_number(top[0]) is None:
         top = top[1:]
-    if len(top) == len(rows) - 1 and counts_up(top):
+    if len(top) == len(rows) - 1 >= width - 1 and counts_up(top):
         return top, rows[1:]
     return above[-1].cells if above else [], rows
+
+
+def require_square(rows: list[Line], width: int, size: int, path: str) -> None:
+    for i, row in enumerate(rows):
+        place = f"{path}, line {row.number}"
+        require(i < size, f"{place} is row {i + 1}, but the rows have only {size} costs. Start a note with #.")
+        require(len(row.cells) == width, f"{place} has {len(row.cells)} entries, where other rows have {width}")
+    extent = f"lines {rows[0].number} to {rows[-1].number}"
+    require(len(rows) == size, f"{path}, {extent}: {len(rows)} rows of {size} costs are not a square")
 
 
 def read_cost(cell: str, on_diagonal: bool, place: str) -> float:
@@ -1209,23 +1239,21 @@ def read_cost_matrix(path: str) -> Matrix:
     [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
     names = [row.cells[0].lower() for row in rows]
     has_names = sum(as_number(name) is None for name in names) > len(names) / 2
-    has_numbers = width == len(rows) + 1 and counts_up(names)
+    has_numbers = header and width == len(rows) + 1 and counts_up(names)
     first = 1 if has_names or has_numbers else 0  # the first column of costs
-    size = width - first
-    header = [name.lower() for name in header[-size:]]
+    require_square(rows, width, width - first, path)
+    header = [name.lower() for name in header[-len(rows) :]]
 
     matrix = []
+    characters: set[str] = set()
     for i, (name, row) in enumerate(zip(names, rows)):
         place = f"{path}, line {row.number}"
-        require(i < size, f"{place} is row {i + 1}, but the rows have only {size} costs. Start a note with #.")
-        require(len(row.cells) == width, f"{place} has {len(row.cells)} entries, where other rows have {width}")
         misplaced = has_names and name in header and header.index(name) != i
         require(not misplaced, f"{place}: row {i + 1} is {name!r}. Give rows the header's order, the env's.")
-        cells = enumerate(row.cells[first:])
-        matrix.append([read_cost(cell, i == j, f"{place}, column {first + j + 1}") for j, cell in cells])
-
-    extent = f"lines {rows[0].number} to {rows[-1].number}"
-    require(len(rows) == size, f"{path}, {extent}: {len(rows)} rows of {size} costs are not a square")
+        cells = row.cells[first:]
+        matrix.append([read_cost(cell, i == j, f"{place}, column {first + j + 1}") for j, cell in enumerate(cells)])
+        characters.update(*cells)
+        require(not characters >= {",", "."}, f"{place}: the costs mix decimal commas with points")
     return matrix
 
 
@@ -1678,26 +1706,21 @@ def normalises_observations(env: gym.Env) -> bool:
 
 
 def make_policy(state: dict[str, Any], problem: str) -> Policy:
-    """From what read_run gives. `problem` is the message if this script's network is not the run's."""
+    """From what read_run gives. `problem` is the message if this script's network or env is not the run's."""
     args = saved_args(state["config"])
     with own_generators(args.seed), env_of(args) as env:
         network = make_network(env, args).eval().requires_grad_(False)
     vars(args).update(restore(None, state.get("annealed", {}), torch.device("cpu")))
     load_network(network, state, problem)
-
-    statistics = state.get("statistics")
-    if statistics is None:
-        lost = "this run's format did not save what NormalizeObservation learned. Train on with --resume to learn it."
-        require(not normalises_observations(env), lost)
-    else:
-        same_wrappers = len(statistics) == len(get_statistics(env))
-        require(same_wrappers, f"{problem} (its env has {len(statistics)} normalising wrappers, unlike this one)")
-    return Policy(network, args, env, statistics or [])
+    require_same_env(state["config"], env, problem)
+    lost = "this run's format did not save what NormalizeObservation learned. Train on with --resume to learn it again."
+    require("statistics" in state or not normalises_observations(env), lost)
+    return Policy(network, args, env, state.get("statistics", []))
 
 
 def load_policy(run_dir: str | Path, step: int | None = None) -> Policy:
     """The trained policy of a run folder, at its last step or at one that --keep-every kept."""
-    problem = f"the run has another network. Use its own script, {Path(run_dir, 'script.py')}"
+    problem = f"the run has another network or env. Use its own script, {Path(run_dir, 'script.py')}"
     return make_policy(read_run(run_dir, step), problem)
 
 
@@ -2097,6 +2120,7 @@ def make_config(agent: Agent, loss: str) -> dict[str, Any]:
         "started": time.time(),
         "settings": stored(agent.args),
         "defaults": stored(Args()),
+        "env": describe_env(agent.envs.players[0].env),
         "script": Path(__file__).name,
         "script_versions": [VERSION],
         "versions": versions,
@@ -2155,10 +2179,12 @@ def resume(saved: dict[str, Any], agent: Agent, folder: Path) -> Progress:
     changes = changed_settings(saved["config"], agent.args)
     require(not changes, f"{folder} holds a run with other settings: {', '.join(changes)}")
 
+    problem = f"{folder} does not fit this script"
+    require_same_env(saved["config"], agent.envs.players[0].env, problem)
     vars(agent.args).update(restore(None, saved.get("annealed", {}), agent.device))
     own = vars(agent.network)
     own.update(restore(own, saved.get("attributes", {}), agent.device))
-    load_network(agent.network, saved, f"{folder} does not fit this script")
+    load_network(agent.network, saved, problem)
     restore(agent, saved["training"], agent.device)
     write_files(folder, saved)
     return Progress(saved["iteration"], saved["seconds"], saved["cpu_seconds"], saved["metrics"])

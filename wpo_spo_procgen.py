@@ -788,8 +788,11 @@ def as_number(cell: str) -> float | None:
 
 def split_lines(text: str, separator: str) -> list[Line]:
     trimmed = [line.strip(",; \t") for line in text.split("\n")]
-    rows = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
-    return [Line(number, [cell.strip() for cell in row]) for number, row in enumerate(rows, 1) if any(row)]
+    lines = []
+    for number, row in enumerate(csv.reader(trimmed, delimiter=separator, skipinitialspace=True), 1):
+        if any(row):
+            lines.append(Line(number, [cell.strip() for cell in row]))
+    return lines
 
 
 def read_lines(path: str) -> list[Line]:
@@ -798,7 +801,7 @@ def read_lines(path: str) -> list[Line]:
         with open(Path(path).expanduser(), encoding="utf-8-sig") as file:
             text = file.read(LARGEST_COST_FILE + 1)
         require(len(text) <= LARGEST_COST_FILE, f"the cost file {path} is over {LARGEST_COST_FILE // 2**20} MB")
-        text = re.sub(r'("[^"\n]*")|#.*', r"\1", text)
+        text = re.sub(r'("[^"\n]*")|#(?!N/A|[A-Z/0]+[!?]).*', r"\1", text)  # a spreadsheet's #REF! is no comment
         start = text[: csv.field_size_limit()]
         separator = max(";\t, ", key=lambda sign: sum(line.count for line in split_lines(start, sign)))
         return split_lines(text, separator)
@@ -808,7 +811,8 @@ def read_lines(path: str) -> list[Line]:
 
 def counts_up(cells: list[str]) -> bool:
     """Whether these number the actions, from 0 or from 1."""
-    return any(cells == [str(first + i) for i in range(len(cells))] for first in (0, 1))
+    numbers = [str(i) for i in range(len(cells) + 1)]
+    return cells in (numbers[:-1], numbers[1:])
 
 
 def find_table(lines: list[Line], path: str) -> tuple[list[str], list[Line]]:
@@ -816,16 +820,25 @@ def find_table(lines: list[Line], path: str) -> tuple[list[str], list[Line]]:
     numeric = [line for line in lines if line.count >= 2]
     require(numeric, f"{path} holds no row of costs")
     [(width, _)] = Counter(len(line.cells) for line in numeric).most_common(1)
-    numeric = [line for line in numeric if len(line.cells) in (width, line.count)]
+    numeric = [line for line in numeric if len(line.cells) in (width, line.count, line.count + 1)]
     above = [line for line in lines if line.number < numeric[0].number]
     rows = [line for line in lines if numeric[0].number <= line.number <= numeric[-1].number]
 
     top = rows[0].cells
     if as_number(top[0]) is None:
         top = top[1:]
-    if len(top) == len(rows) - 1 and counts_up(top):
+    if len(top) == len(rows) - 1 >= width - 1 and counts_up(top):
         return top, rows[1:]
     return above[-1].cells if above else [], rows
+
+
+def require_square(rows: list[Line], width: int, size: int, path: str) -> None:
+    for i, row in enumerate(rows):
+        place = f"{path}, line {row.number}"
+        require(i < size, f"{place} is row {i + 1}, but the rows have only {size} costs. Start a note with #.")
+        require(len(row.cells) == width, f"{place} has {len(row.cells)} entries, where other rows have {width}")
+    extent = f"lines {rows[0].number} to {rows[-1].number}"
+    require(len(rows) == size, f"{path}, {extent}: {len(rows)} rows of {size} costs are not a square")
 
 
 def read_cost(cell: str, on_diagonal: bool, place: str) -> float:
@@ -843,23 +856,21 @@ def read_cost_matrix(path: str) -> Matrix:
     [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
     names = [row.cells[0].lower() for row in rows]
     has_names = sum(as_number(name) is None for name in names) > len(names) / 2
-    has_numbers = width == len(rows) + 1 and counts_up(names)
+    has_numbers = header and width == len(rows) + 1 and counts_up(names)
     first = 1 if has_names or has_numbers else 0  # the first column of costs
-    size = width - first
-    header = [name.lower() for name in header[-size:]]
+    require_square(rows, width, width - first, path)
+    header = [name.lower() for name in header[-len(rows) :]]
 
     matrix = []
+    characters: set[str] = set()
     for i, (name, row) in enumerate(zip(names, rows)):
         place = f"{path}, line {row.number}"
-        require(i < size, f"{place} is row {i + 1}, but the rows have only {size} costs. Start a note with #.")
-        require(len(row.cells) == width, f"{place} has {len(row.cells)} entries, where other rows have {width}")
         misplaced = has_names and name in header and header.index(name) != i
         require(not misplaced, f"{place}: row {i + 1} is {name!r}. Give rows the header's order, the env's.")
-        cells = enumerate(row.cells[first:])
-        matrix.append([read_cost(cell, i == j, f"{place}, column {first + j + 1}") for j, cell in cells])
-
-    extent = f"lines {rows[0].number} to {rows[-1].number}"
-    require(len(rows) == size, f"{path}, {extent}: {len(rows)} rows of {size} costs are not a square")
+        cells = row.cells[first:]
+        matrix.append([read_cost(cell, i == j, f"{place}, column {first + j + 1}") for j, cell in enumerate(cells)])
+        characters.update(*cells)
+        require(not characters >= {",", "."}, f"{place}: the costs mix decimal commas with points")
     return matrix
 
 

@@ -1,64 +1,30 @@
 """The updates and the estimators of wpo_spo.py, against calculations that share no code with them."""
 
 import math
-from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import linprog, minimize
+from scipy.optimize import minimize
 from scipy.special import rel_entr, xlogy
+from transport_problems import as_program, assert_is_policy, best_plan, gain, random_problem, tensor, wasserstein
 
 import wpo_spo
-from wpo_spo import Args, Batch, Problem
+from wpo_spo import Args, Batch, Gaussian, Problem
 
-tensor = partial(torch.tensor, dtype=torch.float64)
 SLIDE_17_COSTS = tensor([[0, 1, 4], [1, 0, 4], [4, 4, 0]])
-
-
-def random_problem(seed, states=4, actions=4):
-    """Whole-number advantages and costs make ties; costs are asymmetric, sometimes free and sometimes per state."""
-    rng = np.random.default_rng(seed)
-    probs = rng.random((states, actions)) * (rng.random((states, actions)) > 0.3)
-    probs[np.arange(states), rng.integers(actions, size=states)] += 0.1
-    advantages = rng.integers(-3, 4, probs.shape) if seed % 2 else rng.normal(size=probs.shape)
-    cost = rng.integers(seed % 5 > 0, 4, (states, actions, actions)) * (1 - np.eye(actions))
-    cost = cost if seed % 3 else cost[0]
-    return Problem(*map(tensor, (probs / probs.sum(1, keepdims=True), advantages, rng.dirichlet([2] * states), cost)))
 
 
 def improve(problem, algo, delta, beta=None, **settings):
     return wpo_spo.improve(problem, beta, Args(algo=algo, delta=delta, **settings))
 
 
-def gain(problem, probs):
-    return float(problem.weights @ (probs * problem.advantages).sum(1))
-
-
-def as_program(problem):
-    """Over plans [state, old, new], flattened: gains, costs, weights, and the rows that sum each old action's mass."""
-    probs, advantages, weights, cost = (x.numpy() for x in problem)
-    weights = np.broadcast_to(weights[:, None, None], (*probs.shape, probs.shape[1]))
-    marginals = np.kron(np.eye(probs.size), np.ones(probs.shape[1]))
-    return (weights * advantages[:, None]).ravel(), (weights * cost).ravel(), weights.ravel(), marginals
-
-
-def wasserstein(old, new, cost):
-    n = len(old)
-    marginals = np.vstack([np.kron(np.eye(n), np.ones(n)), np.kron(np.ones(n), np.eye(n))])
-    return linprog(np.ravel(cost), A_eq=marginals, b_eq=np.concatenate([old, new])).fun
-
-
-def assert_is_policy(probs):
-    assert probs.min() >= 0
-    np.testing.assert_allclose(probs.sum(1), 1, atol=1e-12)
-
-
 @pytest.mark.parametrize("seed", range(30))
 def test_wpo_matches_a_linear_program_and_keeps_to_delta(seed):
-    problem, delta = random_problem(seed), [0.01, 0.1, 0.5, 5.0][seed % 4]
-    gains, costs, _, marginals = as_program(problem)
-    best = linprog(-gains, A_ub=[costs], b_ub=[delta], A_eq=marginals, b_eq=problem.probs.ravel())
+    problem = random_problem(seed)
+    delta = [0.01, 0.1, 0.5, 5.0][seed % 4]
+    best = best_plan(problem, delta)
     step = improve(problem, "wpo", delta)
     assert_is_policy(step.probs)
     assert gain(problem, step.probs) == pytest.approx(-best.fun, abs=1e-9)
@@ -70,11 +36,18 @@ def test_wpo_matches_a_linear_program_and_keeps_to_delta(seed):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_spo_matches_a_convex_solver(seed):
-    problem, delta, strength = random_problem(seed, states=2, actions=3), 0.05, [2.0, 4.0][seed % 2]
-    gains, costs, weights, marginals = as_program(problem)
+    problem = random_problem(seed, states=2, actions=3)
+    delta = 0.05
+    strength = [2.0, 4.0][seed % 2]
+    program = as_program(problem)
     mass = problem.probs.numpy().ravel()
-    free, used = np.repeat(mass > 0, 3), mass > 0  # an action without mass has nothing to move
-    gains, costs, weights, marginals = gains[free], costs[free], weights[free], marginals[used][:, free]
+    used = mass > 0  # an action without mass has nothing to move
+    free = np.repeat(used, 3)
+    gains = program.gains[free]
+    costs = program.costs[free]
+    weights = program.weights[free]
+    marginals = program.marginals[used][:, free]
+
     within_delta = {
         "type": "ineq",
         "fun": lambda plan: delta - costs @ plan - weights @ xlogy(plan, plan) / strength,
@@ -96,9 +69,13 @@ def test_spo_matches_a_convex_solver(seed):
 
 @pytest.mark.parametrize("seed", range(1, 5))
 def test_spo_keeps_to_delta_by_sinkhorn_iterations(seed):
-    problem, delta, strength = random_problem(seed), 0.05, 4.0
+    problem = random_problem(seed)
+    delta = 0.05
+    strength = 4.0
     step = improve(problem, "spo", delta, sinkhorn_lambda=strength)
-    old, new, cost = problem.probs.numpy(), step.probs.numpy(), problem.cost.numpy()
+    old = problem.probs.numpy()
+    new = step.probs.numpy()
+    cost = problem.cost.numpy()
     plan = np.exp(-strength * cost) * old[:, :, None]
     for _ in range(3000):
         plan *= (new / plan.sum(1))[:, None]
@@ -131,11 +108,13 @@ def test_beta_is_solved_without_reading_from_the_device(step):
     shapes = (5, 3), (5, 3), (5,), (3, 3)
     problem = wpo_spo.Problem(*(torch.empty(shape, dtype=torch.float64, device="meta") for shape in shapes))
     solved = wpo_spo.bisect(lambda beta: step(problem, beta), problem.advantages, 0.1)
-    assert solved.probs.shape == (5, 3) and all(part.is_meta for part in solved)
+    assert solved.probs.shape == (5, 3)
+    assert all(part.is_meta for part in solved)
 
 
 def test_the_common_distance_is_the_mass_that_moved():
-    old, new = torch.tensor([[0.9, 0.05, 0.05]]), torch.tensor([[0.5, 0.15, 0.35]])
+    old = torch.tensor([[0.9, 0.05, 0.05]])
+    new = torch.tensor([[0.5, 0.15, 0.35]])
     assert wpo_spo.common_distance(old, new).item() == pytest.approx(0.4)
 
 
@@ -164,19 +143,27 @@ def test_the_scale_of_advantages_does_not_matter(algo):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("schedule", ["optimal", "decaying"])
 def test_wpo_with_exact_advantages_never_gets_worse_and_reaches_the_optimum(seed, schedule):
-    rng, gamma = np.random.default_rng(seed), 0.9
-    moves, rewards = rng.dirichlet([0.3] * 6, (6, 3)), rng.normal(size=(6, 3))
+    rng = np.random.default_rng(seed)
+    gamma = 0.9
+    moves = rng.dirichlet([0.3] * 6, (6, 3))
+    rewards = rng.normal(size=(6, 3))
     optimum = np.zeros(6)
     for _ in range(400):
         optimum = (rewards + gamma * moves @ optimum).max(1)
-    policy, previous = np.full((6, 3), 1 / 3), -np.inf
+
+    policy = np.full((6, 3), 1 / 3)
+    previous = -np.inf
     for k in range(1, 61):
         occupancy = np.linalg.inv(np.eye(6) - gamma * np.einsum("sa,sat->st", policy, moves))
         values = occupancy @ (policy * rewards).sum(1)
         assert (values >= previous - 1e-10).all()
-        advantages, visits = rewards + gamma * moves @ values - values[:, None], occupancy.mean(0) * (1 - gamma)
+        previous = values
+
+        advantages = rewards + gamma * moves @ values - values[:, None]
+        visits = occupancy.mean(0) * (1 - gamma)
         problem = Problem(tensor(policy), tensor(advantages), tensor(visits), SLIDE_17_COSTS)
-        policy, previous = improve(problem, "wpo", 0.1, None if schedule == "optimal" else k**-2).probs.numpy(), values
+        beta = None if schedule == "optimal" else k**-2
+        policy = improve(problem, "wpo", 0.1, beta).probs.numpy()
     np.testing.assert_allclose(values, optimum, atol=1e-8)
 
 
@@ -190,20 +177,24 @@ def test_wpo_with_exact_advantages_never_gets_worse_and_reaches_the_optimum(seed
     ],
 )
 def test_beta_schedules(schedule, expected):
-    args, betas = Args(beta_schedule=schedule, initial_beta=12, total_timesteps=10, num_envs=1, num_steps=1), [0.0]
+    args = Args(beta_schedule=schedule, initial_beta=12, total_timesteps=10, num_envs=1, num_steps=1)
+    betas = [0.0]
     for k, solved in enumerate([5, 6, 7, 8], 1):
         betas.append(wpo_spo.scheduled_beta(args, k, betas[-1]) or solved)
     assert betas[1:] == pytest.approx(expected)
 
 
 def test_distances_of_slide_17():
-    old, new = tensor([[0.9, 0.05, 0.05]] * 2), tensor([[0.05, 0.9, 0.05], [0.05, 0.05, 0.9]])
+    old = tensor([[0.9, 0.05, 0.05]] * 2)
+    new = tensor([[0.05, 0.9, 0.05], [0.05, 0.05, 0.9]])
     np.testing.assert_allclose(wpo_spo.discrete_distance(old, new, SLIDE_17_COSTS, "wpo"), [0.85, 3.4])
     np.testing.assert_allclose(wpo_spo.discrete_distance(old, new, SLIDE_17_COSTS, "kl"), [2.4568] * 2, atol=1e-4)
 
 
 def test_realised_distance_is_exact_for_the_default_cost_and_otherwise_an_upper_bound():
-    old, new, cost = random_problem(1).probs, random_problem(2).probs, random_problem(3).cost
+    old = random_problem(1).probs
+    new = random_problem(2).probs
+    cost = random_problem(3).cost
     for costs, slack in ((1 - torch.eye(4).double(), 1e-9), (cost, math.inf)):
         exact = np.array([wasserstein(p, q, costs.numpy()) for p, q in zip(old.numpy(), new.numpy())])
         excess = wpo_spo.discrete_distance(old, new, costs, "wpo").numpy() - exact
@@ -211,20 +202,24 @@ def test_realised_distance_is_exact_for_the_default_cost_and_otherwise_an_upper_
 
 
 def test_gaussian_distances():
-    old, new = (tensor([[0.1, -0.3]]), tensor([[0.5, 0.8]])), (tensor([[0.4, 0.2]]), tensor([[0.3, 0.9]]))
-    p, q = torch.distributions.Normal(*new), torch.distributions.Normal(*old)
+    old = Gaussian(tensor([[0.1, -0.3]]), tensor([[0.5, 0.8]]))
+    new = Gaussian(tensor([[0.4, 0.2]]), tensor([[0.3, 0.9]]))
+    p = torch.distributions.Normal(*new)
+    q = torch.distributions.Normal(*old)
     torch.testing.assert_close(
         wpo_spo.gaussian_distance(old, new, "kl"), torch.distributions.kl_divergence(p, q).sum(1)
     )
     quantiles = (torch.arange(20_000).double()[:, None] + 0.5) / 20_000  # in one dimension, transport matches quantiles
-    expected = ((p.icdf(quantiles) - q.icdf(quantiles)) / old[1]).square().mean()
+    expected = ((p.icdf(quantiles) - q.icdf(quantiles)) / old.std).square().mean()
     assert float(wpo_spo.gaussian_distance(old, new, "wpo")) == pytest.approx(float(expected), rel=1e-3)
 
 
 def test_particles_are_mirrored_and_cost_their_squared_distance():
     torch.manual_seed(0)
-    actor, obs = wpo_spo.GaussianActor(3, 2, 8, min_std=0.3).requires_grad_(False), torch.randn(5, 3)
-    (mean, std), (actions, probs) = actor(obs), actor.candidates(obs, 6)
+    actor = wpo_spo.GaussianActor(3, 2, 8, min_std=0.3).requires_grad_(False)
+    obs = torch.randn(5, 3)
+    mean, std = actor(obs)
+    actions, probs = actor.candidates(obs, 6)
     torch.testing.assert_close((probs[..., None].float() * actions).sum(1), mean)
     z = (actions - mean[:, None]) / std[:, None]
     torch.testing.assert_close(actor.costs(obs, actions).float(), torch.cdist(z, z) ** 2 / 2)
@@ -234,7 +229,9 @@ def random_batch(steps=12, envs=3, states=4):
     torch.manual_seed(0)
     shape = (steps, envs)
     done = torch.rand(shape) < 0.25
-    obs, actions, next_obs = (torch.randint(n, shape) for n in (states, 2, states))
+    obs = torch.randint(states, shape)
+    actions = torch.randint(2, shape)
+    next_obs = torch.randint(states, shape)
     return Batch(obs, actions, torch.randn(shape), next_obs, done & (torch.rand(shape) < 0.5), done)
 
 
@@ -248,12 +245,14 @@ def walk(batch, start, env, n):
 
 @pytest.mark.parametrize("advantage", ["mc", "nstep", "gae"])
 def test_algorithm_1_estimators(advantage):
-    batch, args = random_batch(), Args(advantage=advantage, gamma=0.9, gae_lambda=0.7, td_steps=3)
+    batch = random_batch()
+    args = Args(advantage=advantage, gamma=0.9, gae_lambda=0.7, td_steps=3)
     values = torch.randn(13, 3)
     next_values = torch.where(batch.done, torch.randn(12, 3), values[1:])
 
     def n_step(t, env, n):
-        *_, last = steps = walk(batch, t, env, n)
+        steps = walk(batch, t, env, n)
+        last = steps[-1]
         bootstrap = 0 if batch.terminated[last, env] else 0.9 ** len(steps) * next_values[last, env]
         return float(sum(0.9**k * batch.rewards[s, env] for k, s in enumerate(steps)) + bootstrap - values[t, env])
 
@@ -262,35 +261,46 @@ def test_algorithm_1_estimators(advantage):
         "nstep": {3: 1},
         "gae": {n: 0.3 * 0.7 ** (n - 1) for n in range(1, 12)} | {12: 0.7**11},
     }[advantage]
-    expected = [[sum(w * n_step(t, env, n) for n, w in mixture.items()) for env in range(3)] for t in range(12)]
+    expected = np.zeros((12, 3))
+    for t, env in np.ndindex(12, 3):
+        expected[t, env] = sum(weight * n_step(t, env, n) for n, weight in mixture.items())
     np.testing.assert_allclose(wpo_spo.sampled_advantages(batch, values[:-1], next_values, args), expected, atol=1e-5)
 
 
 def test_replayed_returns_stop_at_episode_ends_and_bootstrap_through_truncation():
     batch = random_batch()
-    assert (batch.done & ~batch.terminated).any() and batch.terminated.any()
+    assert (batch.done & ~batch.terminated).any()
+    assert batch.terminated.any()
     starts = torch.cartesian_prod(torch.arange(12), torch.arange(3))
     for (t, env), rewards, next_obs, discount in zip(starts.tolist(), *wpo_spo.multi_step(batch, *starts.T, 4, 0.9)):
-        *_, last = steps = walk(batch, t, env, 4)
+        steps = walk(batch, t, env, 4)
+        last = steps[-1]
         torch.testing.assert_close(rewards, sum(0.9**k * batch.rewards[s, env] for k, s in enumerate(steps)))
         assert next_obs == batch.next_obs[last, env]
         assert float(discount) == pytest.approx(0 if batch.terminated[last, env] else 0.9 ** len(steps))
 
 
 def test_table_critic_solves_the_bellman_equation_of_its_replay():
-    batch, table = random_batch(steps=60), wpo_spo.Table(4, 1 - torch.eye(2).double())
+    batch = random_batch(steps=60)
+    table = wpo_spo.Table(4, 1 - torch.eye(2).double())
     table.probs[:] = tensor([[0.2, 0.8], [1, 0], [0.5, 0.5], [0.7, 0.3]])
-    policy, counts, rewards, moves = table.probs.numpy(), np.zeros(8), np.zeros(8), np.zeros((8, 4, 2))
+    policy = table.probs.numpy()
+    counts = np.zeros(8)
+    rewards = np.zeros(8)
+    moves = np.zeros((8, 4, 2))
     for s, a, reward, arrival, terminated, _ in zip(*(field.flatten().tolist() for field in batch)):
         counts[2 * s + a] += 1
         rewards[2 * s + a] += reward
-        moves[2 * s + a, arrival] += policy[arrival] * (not terminated)
+        if not terminated:
+            moves[2 * s + a, arrival] += policy[arrival]
     q = np.linalg.solve(np.diag(counts) - 0.8 * moves.reshape(8, 8), rewards).reshape(4, 2)
     advantages, _ = wpo_spo.evaluate_table_replay(table, batch, Args(gamma=0.8, table_sweeps=100))
     np.testing.assert_allclose(advantages, q - (policy * q).sum(1, keepdims=True), atol=1e-8)
 
 
 def test_the_replay_keeps_the_newest_steps():
-    batch, args = random_batch(), Args(num_envs=3, buffer_size=50)
-    replay = wpo_spo.remember(batch._replace(rewards=-batch.rewards), batch, args)
+    batch = random_batch()
+    args = Args(num_envs=3, buffer_size=50)
+    agent = SimpleNamespace(replay=list(batch._replace(rewards=-batch.rewards)))
+    replay = wpo_spo.remember(agent, batch, args)
     assert replay.rewards.equal(torch.cat([-batch.rewards[-4:], batch.rewards]))

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import make_agent, make_args, make_minibatch, make_network, pixel_wpo, wpo_spo
-from scipy.optimize import linprog
 from scipy.special import rel_entr, softmax
-from test_wpo_spo_maths import as_program, assert_is_policy, gain, random_problem, tensor, wasserstein
+from transport_problems import assert_is_policy, best_plan, gain, random_problem, tensor, wasserstein
 
 from benchmark.maze.env import StickMaze
 
@@ -27,9 +26,9 @@ def solve(problem, min_beta=0, **settings):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_wpo_matches_a_linear_program_and_keeps_to_delta(seed):
-    problem, delta = problem_of(seed), [0.01, 0.2, 5.0][seed % 3]
-    gains, costs, _, marginals = as_program(problem)
-    best = linprog(-gains, A_ub=[costs], b_ub=[delta], A_eq=marginals, b_eq=problem.probs.ravel())
+    problem = problem_of(seed)
+    delta = [0.01, 0.2, 5.0][seed % 3]
+    best = best_plan(problem, delta)
     target, distance, beta = solve(problem, delta=delta)
     assert_is_policy(target)
     assert gain(problem, target) == pytest.approx(-best.fun, abs=1e-7)
@@ -41,7 +40,8 @@ def test_wpo_matches_a_linear_program_and_keeps_to_delta(seed):
 @pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
 @pytest.mark.parametrize("seed", [2, 4, 6, 8])  # no tied advantages, so the answer is unique
 def test_each_target_is_that_of_wpo_spo(algo, seed):
-    problem, settings = problem_of(seed), {"algo": algo, "delta": 0.05, "sinkhorn_lambda": 3.0 * seed}
+    problem = problem_of(seed)
+    settings = {"algo": algo, "delta": 0.05, "sinkhorn_lambda": 3.0 * seed}
     theirs = wpo_spo.improve(problem, None, wpo_spo.Args(**settings))
     target, distance, beta = solve(problem, **settings)
     np.testing.assert_allclose(target, theirs.probs, atol=1e-5)
@@ -63,7 +63,8 @@ def test_the_search_reads_nothing_from_the_device(algo):
 
 def test_the_default_cost_is_the_distance_between_procgens_own_keys():
     agent = make_agent(pixel_wpo)
-    combos, cost = agent.envs.games.get_combos(), pixel_wpo.make_cost(agent.envs.games, agent.args)
+    combos = pixel_wpo.key_combos(agent.envs.games)
+    cost = pixel_wpo.make_cost(agent.envs.games, agent.args)
     steps = {
         ((), ("LEFT",)): 1,
         (("LEFT",), ("RIGHT",)): 2,
@@ -75,21 +76,37 @@ def test_the_default_cost_is_the_distance_between_procgens_own_keys():
     }
     mean = (144 + 2 * 6 * 21 + 60) / 210  # within the stick, between it and the buttons, and among those
     assert [cost[combos.index(a), combos.index(b)] * mean for a, b in steps] == pytest.approx(list(steps.values()))
-    assert cost.equal(cost.T) and not cost.diag().any() and combos == StickMaze().get_combos()
+    assert cost.equal(cost.T)
+    assert not cost.diag().any()
+    assert combos == StickMaze().get_combos()
 
 
 @pytest.mark.parametrize("cost", [JOYSTICK, 1 - torch.eye(15).double()], ids=["joystick", "zero-one"])
 @pytest.mark.parametrize("step", [0, 0.02, 0.5, 3])
 def test_the_realised_distance_is_within_two_percent_of_a_linear_programs(cost, step):
     logits, shift = np.random.default_rng(0).normal(size=(2, 12, 15))
-    old, new = softmax(logits, 1), softmax(logits + step * shift, 1)
+    old = softmax(logits, 1)
+    new = softmax(logits + step * shift, 1)
     exact = np.mean([wasserstein(*pair, cost) for pair in zip(old, new)])
     assert pixel_wpo.transport_cost(tensor(old), tensor(new), cost).item() == pytest.approx(exact, rel=0.02, abs=1e-12)
 
 
+@pytest.mark.parametrize("lead", [20, 30, 35, 40, 45, 60, 800])
+def test_the_realised_distance_holds_when_one_action_has_nearly_all_the_mass(lead):
+    """Only the second state moves anything worth counting: a fifth of its mass, at a cost of 1."""
+    old = torch.zeros(2, 15).double()
+    new = torch.zeros(2, 15).double()
+    old[0] = (lead * torch.eye(15).double()[0]).softmax(0)
+    new[0] = ((lead + 1) * torch.eye(15).double()[0]).softmax(0)
+    old[1, :2] = tensor([0.5, 0.5])
+    new[1, :2] = tensor([0.7, 0.3])
+    for pair in ((old, new), (new, old)):
+        assert pixel_wpo.transport_cost(*pair, 1 - torch.eye(15).double()).item() == pytest.approx(0.1)
+
+
 def test_a_target_by_hand():
     """The head says (0.2, −0.6) once centred. GAE says 2.4 of action 1, and half of that surprise makes it 0.9."""
-    args = pixel_wpo.Args(num_actions=2, delta=0.1, residual_share=0.5, ent_coef=0.1, norm_adv=False, min_beta=0)
+    args = pixel_wpo.Args(delta=0.1, residual_share=0.5, ent_coef=0.1, norm_adv=False, min_beta=0)
     batch = {"logprobs": [[np.log([0.75, 0.25]).tolist()]], "scores": [[[1.0, 0.2]]], "advantages": [[2.4]]}
     batch = {name: torch.tensor(x) for name, x in (batch | {"actions": [[1]]}).items()}
     terms = pixel_wpo.add_targets(batch, tensor([[0, 2], [5, 0]]), args)
@@ -101,7 +118,8 @@ def test_a_target_by_hand():
 @pytest.mark.parametrize("algo", ["wpo", "spo"])
 def test_advantages_that_are_pure_noise_move_no_mass_on_average(algo):
     """Three actions in a row, taken as often as the policy says. Bad surprises would heap mass on the middle one."""
-    args, actions = pixel_wpo.Args(algo=algo, num_actions=3, ent_coef=0), torch.tensor([0, 0, 0, 1, 2, 2]).expand(4, 6)
+    args = pixel_wpo.Args(algo=algo, ent_coef=0)
+    actions = torch.tensor([0, 0, 0, 1, 2, 2]).expand(4, 6)
     old = tensor([3, 1, 2]).expand(4, 6, 3) / 6
     batch = {"logprobs": old.log(), "scores": torch.zeros(4, 6, 3), "actions": actions}
     batch["advantages"] = tensor([[-3], [-1], [1], [3]]).expand(4, 6)
@@ -113,7 +131,8 @@ def test_advantages_that_are_pure_noise_move_no_mass_on_average(algo):
 @pytest.mark.parametrize("unit", [0.01, 1, 100])
 def test_a_gain_below_the_least_beta_moves_nothing_in_any_unit_of_cost(unit):
     """There is room in δ for both states. The second's gain is 0.29 of a cost that is the mean."""
-    advantages, cost = tensor([[0, 0.31], [0, 0.29]]), unit * tensor([[0, 1], [1, 0]])
+    advantages = tensor([[0, 0.31], [0, 0.29]])
+    cost = unit * tensor([[0, 1], [1, 0]])
     target, distance, beta = pixel_wpo.solve(
         tensor([[0.5] * 2] * 2).log(), advantages, cost, pixel_wpo.Args(delta=unit)
     )
@@ -141,13 +160,14 @@ def test_a_state_leaves_the_fit_once_it_has_moved_far_enough(target, rise, fitte
     logits = tensor(old + rise).requires_grad_()
     minibatch = {"logprobs": tensor(old), "targets": tensor([target]), "weights": tensor([3.0])}
     pixel_wpo.policy_loss(logits.log_softmax(-1), minibatch, pixel_wpo.Args(clip_coef=0.2)).backward()
-    np.testing.assert_allclose(logits.grad, 3 * fitted * (softmax(old + rise, 1) - target), atol=1e-12)
+    weight = 3 if fitted else 0
+    np.testing.assert_allclose(logits.grad, weight * (softmax(old + rise, 1) - target), atol=1e-12)
 
 
 @pytest.mark.parametrize(("estimates", "weights"), [([6, 2, 0, 0], [2, 2 / 3, 2 / 3, 2 / 3]), ([0] * 4, [1] * 4)])
 def test_a_state_weighs_as_much_as_it_gains_and_no_less_than_the_mean(estimates, weights):
     """Half of the mass moves, so the first case gains 3, 1, 0 and 0, whose mean is 1."""
-    args = pixel_wpo.Args(num_actions=2, delta=1, residual_share=1, ent_coef=0, norm_adv=False)
+    args = pixel_wpo.Args(delta=1, residual_share=1, ent_coef=0, norm_adv=False)
     batch = {"logprobs": torch.full((1, 4, 2), 0.5).log(), "scores": torch.zeros(1, 4, 2)}
     batch |= {"actions": torch.tensor([[0, 1, 0, 1]]), "advantages": tensor([estimates])}
     pixel_wpo.add_targets(batch, tensor([[0, 1], [1, 0]]), args)
@@ -156,13 +176,18 @@ def test_a_state_weighs_as_much_as_it_gains_and_no_less_than_the_mean(estimates,
 
 def test_the_loss_and_the_movement_by_hand():
     args = make_args(pixel_wpo, "--num-minibatches 1 --no-clip-vloss --adv-coef 0.7 --adv-scale 30 --clip-coef 99")
-    network, batch, rng = make_network(pixel_wpo, args, 0), make_minibatch(16), np.random.default_rng(0)
+    network = make_network(pixel_wpo, args, 0)
+    batch = make_minibatch(16)
+    rng = np.random.default_rng(0)
     old, targets = rng.dirichlet([1] * 15, (2, 16))
     batch |= {"logprobs": tensor(np.log(old)), "targets": tensor(targets), "estimates": batch["advantages"].double()}
-    batch["weights"] = tensor(weights := rng.uniform(0, 2, 16))
+    weights = rng.uniform(0, 2, 16)
+    batch["weights"] = tensor(weights)
+
     with torch.no_grad():
         features = network.encoder(batch["frames"])
-        new, scores = softmax(network.actor(features).double(), 1), 30 * network.advantage(features).numpy()
+        new = softmax(network.actor(features).double(), 1)
+        scores = 30 * network.advantage(features).numpy()
         values = network.critic(features)[:, 0]
     taken = np.array([row[action] - row @ probs for row, probs, action in zip(scores, old, batch["actions"])])
     expected = weights @ rel_entr(targets, new).sum(1) / 16 + 0.7 * np.mean((taken - batch["estimates"].numpy()) ** 2)

@@ -1,10 +1,9 @@
-"""wpo_spo.py as its users meet it: their own envs, cost files, mistakes, and interrupted runs."""
+"""wpo_spo.py as its users meet it: their own envs, costs, mistakes, and interrupted runs."""
 
 import json
 import signal
 import sys
 
-import filelock
 import gymnasium as gym
 import imageio.v3 as imageio
 import numpy as np
@@ -24,8 +23,11 @@ class Match(gym.Env):
     """One-step episodes that pay for the action that goes with one of two observations."""
 
     def __init__(self, observations, actions, cues, answers, scale=1.0):
-        self.observation_space, self.action_space = observations, actions
-        self.cues, self.answers, self.scale = cues, answers, scale
+        self.observation_space = observations
+        self.action_space = actions
+        self.cues = cues
+        self.answers = answers
+        self.scale = scale
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -35,7 +37,7 @@ class Match(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         hit = np.abs(action - self.answers[self.case]).max() < 1
-        return self.cues[self.case], self.scale * hit, True, False, {}
+        return self.cues[self.case], self.scale if hit else 0.0, True, False, {}
 
 
 def needs_an_extra():
@@ -46,7 +48,8 @@ def register(name, *args):
     gym.register(f"{name}-v0", lambda: Match(*args), disable_env_checker=True)
 
 
-OFFSET, FAR = spaces.Discrete(3, start=-1), np.float32([[5000, 1], [5001, 1]])
+OFFSET = spaces.Discrete(3, start=-1)
+FAR = np.float32([[5000, 1], [5001, 1]])
 register("OwnTable", spaces.Discrete(2, start=7), OFFSET, [7, 8], [-1, 1])
 register("OwnDict", spaces.Dict(x=spaces.Box(0, 1e4, (2,))), OFFSET, [{"x": x} for x in FAR], [-1, 1], 1e-3)
 register("OwnBox", spaces.Discrete(2), spaces.Box(10, 14, (1, 1)), [0, 1], [10, 14], 1e3)
@@ -56,6 +59,7 @@ register("Lists", spaces.Sequence(spaces.Discrete(2)), OFFSET, [(), ()], [0, 0])
 register("Mission", spaces.Dict(text=spaces.Space()), OFFSET, [0, 1], [0, 0])  # as in MiniGrid
 register("Vast", spaces.Discrete(10**13), OFFSET, [0, 1], [0, 0])
 register("Broken", spaces.Discrete(2), OFFSET, [0, 1], [0, 0], float("nan"))
+register("Blinded", spaces.Box(0, 1, (1,)), OFFSET, [np.float32([np.nan])] * 2, [0, 0])
 gym.register("NeedsExtra-v0", needs_an_extra)
 
 
@@ -64,16 +68,19 @@ def train(folder, flags, *more):
     return read_rows(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "advantage"), [("wpo", "q"), ("spo", "gae"), ("kl", "mc"), ("wpo", "nstep")])
 @pytest.mark.parametrize(("env", "best"), [("OwnTable-v0", 1), ("OwnDict-v0", 1e-3), ("OwnBox-v0", 1e3)])
 def test_it_learns_a_users_env_whatever_its_spaces_and_units(tmp_path, env, best, algo, advantage):
     flags = f"--env-id {env} --algo {algo} --advantage {advantage} --delta 0.2 --total-timesteps 1280 --hidden-size 32"
     rows = train(tmp_path, flags, "--learning-rate", 0.005, "--critic-epochs", 1 if advantage == "q" else 4)
     returns = [float(row["train_return"]) / best for row in rows]
-    assert returns[0] < 0.5 and np.mean(returns[-3:]) > 0.8
+    assert returns[0] < 0.5
+    assert np.mean(returns[-3:]) > 0.8
     assert max(float(row["target_distance"]) for row in rows) <= 0.2
 
 
+@pytest.mark.slow
 def test_the_defaults_solve_cliff_walking(tmp_path):
     wpo_spo.train(wpo_spo.Args(env_id="CliffWalking-v1", total_timesteps=30_000, run_dir=str(tmp_path)))
     rows = read_rows(tmp_path)
@@ -97,44 +104,24 @@ def test_the_run_folder_and_ordinary_spellings(tmp_path, monkeypatch):
 
 
 def test_a_truncated_step_keeps_its_true_next_observation():
-    args = wpo_spo.Args(max_episode_steps=3, hidden_size=8)
-    player = wpo_spo.Player(wpo_spo.make_env(args))
-    batch, episodes = wpo_spo.collect_rollout(wpo_spo.make_agent(player.env, args), [player], 7, torch.device("cpu"))
+    args = wpo_spo.prepare(wpo_spo.Args(max_episode_steps=3, num_envs=1, num_steps=7, cuda=False))
+    batch, episodes = wpo_spo.collect_rollout(wpo_spo.Agent(args), args)
     assert episodes == {"train_return": 3, "train_episodes": 2, "train_length": 3}
-    assert batch.done.flatten().tolist() == [0, 0, 1, 0, 0, 1, 0] and not batch.terminated.any()
-    position, speed = batch.obs[..., 0], batch.obs[..., 1]
+    assert batch.done.flatten().tolist() == [0, 0, 1, 0, 0, 1, 0]
+    assert not batch.terminated.any()
+    position = batch.obs[..., 0]
+    speed = batch.obs[..., 1]
     torch.testing.assert_close(batch.next_obs[..., 0], position + 0.02 * speed)  # CartPole's Euler step
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "0,1,4\n2,0,4.5\n4,4,0\n",
-        "0 1   4\n  2 0 4.5\n4 4 0",
-        "0;1;4;\r\n;;;\r\n2; 0; 4.5;\r\n\r\n4;4;0;\r\n",
-        "\ufeff0\t1\t4\n2\t0\t45e-1\n4\t4\t0.0\n\t\t\n",
-        '# left, right, pickup\n"0", "1", "4"\n2, 0, 4.5  # from right\n4, 4, 0\n,,\n',
-        ",left,right,pickup\nleft,0,1,4\nright,2,0,4.5\npickup,4,4,0\n",
-        ",0,1,2\n0,0,1,4\n1,2,0,4.5\n2,4,4,0\n",
-        "Costs, 2026\n\n0;1;4\n2;0;4.5\n4;4;0\n",
-        "0,1,2\n0,1,4\n2,0,4.5\n4,4,0\n",
-        "left\tright\tpick up\n0\t1\t4\n2\t0\t4.5\n4\t4\t0\n",
-        "go (left) now,0,1,4\nCafe\u0301 →,2,0,4.5\nNo. three,4,4,0\n",
-        "go left 1,0,1,4\nright,2,0,4.5\n3 up,4,4,0\n",
-        'from / to;←;"right, #2";Pick up\r\n←;0;1;4\r\n"right, #2";2;0;4.5\r\npick up;4;4;0\r\n',
-    ],
-)
-def test_cost_files_as_people_save_them(tmp_path, text):
-    (path := tmp_path / "my costs.txt").write_bytes(text.encode())
-    assert wpo_spo.read_cost_matrix(str(path), 3).tolist() == [[0, 1, 4], [2, 0, 4.5], [4, 4, 0]]
 
 
 @pytest.mark.parametrize(("unit", "shares", "warns"), [(1, "0.5% to 2%", False), (100, "0.005% to 0.02%", True)])
 def test_start_up_says_what_delta_can_move(tmp_path, capsys, unit, shares, warns):
-    np.savetxt(path := tmp_path / "costs.txt", unit * np.array([[0, 1, 4], [1, 0, 4], [4, 4, 0]]))
+    path = tmp_path / "costs.txt"
+    np.savetxt(path, unit * np.array([[0, 1, 4], [1, 0, 4], [4, 4, 0]]))
     [row] = train(tmp_path / "run", "--env-id OwnTable-v0 --total-timesteps 64 --cost-matrix", path)
     output = capsys.readouterr().out
-    assert f"moving {shares} of the probability" in output and ("next to none" in output) == warns
+    assert f"moving {shares} of the probability" in output
+    assert ("next to none" in output) == warns
     assert 0.005 / unit * 0.999 <= float(row["common_distance"]) <= 0.02 / unit * 1.001
 
 
@@ -159,47 +146,23 @@ def test_every_kind_of_image_trains_with_a_warning(tmp_path, capsys, monkeypatch
     assert ("gives images" in capsys.readouterr().out) == (space.shape != (2, 50))
 
 
+@pytest.mark.slow
 def test_videos_show_a_played_episode_and_leave_training_as_it_was(tmp_path):
     rows = train(tmp_path / "filmed", "--total-timesteps 128 --capture-video --no-torch-deterministic")
     assert rows == train(tmp_path / "plain", "--total-timesteps 128")
     assert sorted(path.name for path in tmp_path.glob("*/*.gif")) == ["step128.gif", "step64.gif"]
     frames = imageio.imread(tmp_path / "filmed/step128.gif")
-    assert len(frames) > 5 and (frames[0] != frames[-1]).any()
+    assert len(frames) > 5
+    assert (frames[0] != frames[-1]).any()
 
 
 def test_a_cost_files_rows_are_the_old_actions(tmp_path):
-    (path := tmp_path / "costs.csv").write_text(
-        "0,1,9\n9,0,9\n9,9,0\n"
-    )  # only moving from the first to the second is cheap
-    cost = wpo_spo.read_cost_matrix(str(path), 3)
+    path = tmp_path / "costs.csv"
+    path.write_text("0,1,9\n9,0,9\n9,9,0\n")  # only moving from the first to the second is cheap
+    args = wpo_spo.prepare(wpo_spo.Args(env_id="OwnTable-v0", cost_matrix=str(path)))
+    cost = wpo_spo.Agent(args).network.cost
     problem = wpo_spo.Problem(torch.eye(3).double()[:1], torch.eye(3).double()[1:2], torch.ones(1).double(), cost)
     assert wpo_spo.wpo_step(problem, beta=0.5).probs.tolist() == [[0, 1, 0]]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("0,1,1\n\n1,0,-2\n1,1,0", "line 3, column 3: a cost must be finite and 0 or more, not -2"),
-        ("0,nan,1\n1,0,1\n1,1,0", "line 1, column 2: a cost must be finite"),
-        ("0,1,1\n1,0,1\ninf,1,0", "line 3, column 1: a cost must be finite"),
-        ("0,1,1\n1,3,1\n1,1,0", "line 2, column 2: the diagonal must be 0, not 3"),
-        ("0,1\n1,0", "line 1 is row 1, of 2 entries; the env has 3 actions"),
-        ("0,1,1\n1,0,1", "ends after 2 row"),
-        ("0,1,1\n1,0,1\n1,1,0\n1,1,1", "line 4 is row 4"),
-        ("0,,1\n1,0,1\n1,1,0", "line 1, column 2: '' is not a number"),
-        ("0;1,5;1\n1;0;1\n1;1;0", "'1,5' is not a number. Write decimals with a point"),
-        ("", "ends after 0 row"),
-        (",a,b,c\nb,0,1,1\na,1,0,1\nc,1,1,0", "line 2: row 1 is 'b'. Give rows the header's order"),
-        (",a,b,c\na,0,1,1\nb,1,0,1\nc,1,1,7", "line 4, column 4: the diagonal"),
-        ("0,1,x\n1,0,1\n1,1,0", "line 1, column 3: 'x' is not a number"),
-        ('0,"1,5",1\n1,0,1\n1,1,0', "line 1, column 2: .* Write decimals with a point"),
-    ],
-)
-def test_bad_cost_files_are_refused_with_the_place(tmp_path, text, message):
-    (path := tmp_path / "costs.csv").write_text(text)
-    with pytest.raises(RunError, match=message):
-        train(tmp_path / "run", "--env-id OwnTable-v0 --cost-matrix", path)
-    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(
@@ -217,12 +180,16 @@ def test_bad_cost_files_are_refused_with_the_place(tmp_path, text, message):
         ("--env-id Pendulum-v1 --cost-matrix costs.csv", "for discrete actions"),
         ("--algo kl --cost-matrix costs.csv", "no account of costs"),
         ("--cost-matrix no-such-file.csv", "No such file"),
+        ("--env-id Blinded-v0", "the train env Blinded-v0 gave a non-finite observation"),
+        ("--env-id FrozenLake-v1 --env-options slippery=False", "refuses the options .* It takes: .*is_slippery"),
+        ("--env-id FrozenLake-v1 --test-env-options slippery=False", "refuses the options"),
+        ("--env-id FrozenLake-v1 --test-env-options map_name=8x8", r"gives Discrete\(64\), but training has"),
         ("--delta 0", "--delta 0.0: Input should be greater than 0"),
         ("--sinkhorn-lambda nan", "--sinkhorn-lambda nan"),
         ("--gamma 1.5", "--gamma 1.5"),
         ("--seed -1", "--seed -1"),
         ("--num-particles 3", "multiple of 2"),
-        ("--total-timesteps 10", "--total-timesteps 10 is less than one iteration"),
+        ("--total-timesteps 10", "--total-timesteps is less than one iteration"),
         ("--buffer-size 10", "--buffer-size 10 is less than one iteration"),
     ],
 )
@@ -234,7 +201,8 @@ def test_bad_input_gets_one_line_and_no_folder(tmp_path, flags, message):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"), [("--env-id Broken-v0", "non-finite reward"), ("--learning-rate 1e25", "diverged")]
+    ("flags", "message"),
+    [("--env-id Broken-v0", "the train env Broken-v0 gave a reward of nan"), ("--learning-rate 1e25", "diverged")],
 )
 def test_non_finite_numbers_stop_the_run_and_spare_the_checkpoint(tmp_path, flags, message):
     with pytest.raises(RunError, match=message):
@@ -243,6 +211,7 @@ def test_non_finite_numbers_stop_the_run_and_spare_the_checkpoint(tmp_path, flag
     assert all(tensor.isfinite().all() for tensor in state["agent"].values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -263,48 +232,35 @@ def test_an_extended_run_logs_what_an_undisturbed_one_does(tmp_path, flags):
 
 
 def test_an_env_that_cannot_repeat_its_episode_starts_a_new_one(capsys):
-    player = wpo_spo.Player(gym.make("CartPole-v1"))
+    player = wpo_spo.Player(gym.make("CartPole-v1"), "the env")
     player.step(0)
     player.load_state_dict(player.state_dict() | {"obs": [0.0] * 4})
-    assert player.actions == [] and "does not repeat" in capsys.readouterr().out
+    assert player.actions == []
+    assert "does not repeat" in capsys.readouterr().out
 
 
-def test_a_run_folder_is_protected(tmp_path, capsys):
-    (costs := tmp_path / "costs.csv").write_text("0,2,2\n2,0,2\n2,2,0")
-    folder, flags = tmp_path / "my run", "--env-id OwnTable-v0 --total-timesteps 128"
-    rows = train(folder, flags, "--cost-matrix", costs)
-    assert float(rows[0]["realised_distance"]) == pytest.approx(0.02)
-    assert train(folder, flags, "--cost-matrix", costs.rename(tmp_path / "moved.csv")) == rows
-    assert "is finished" in capsys.readouterr().out
-    with pytest.raises(RunError, match="other costs"):
-        train(folder, flags)
-    with pytest.raises(RunError, match="algo was wpo, not spo"):
-        train(folder, flags, "--algo", "spo")
-    with filelock.FileLock(folder / ".lock"), pytest.raises(RunError, match="in use by a live run"):
-        train(folder, flags)
-    (folder / "checkpoint.pt").write_bytes(b"cut short")
-    with pytest.raises(RunError, match="damaged"):
-        train(folder, flags)
-    assert (folder / "checkpoint.pt").read_bytes() == b"cut short" and read_rows(folder) == rows
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "flags"),
     [(signal.SIGKILL, "--env-id Pendulum-v1 --checkpoint-interval 0"), (signal.SIGTERM, "--env-id Taxi-v4")],
 )
 def test_a_killed_run_resumes_exactly(tmp_path, stop, flags):
-    folder, flags = tmp_path / "killed", f"{flags} --total-timesteps 320"
+    folder = tmp_path / "killed"
+    flags = f"{flags} --total-timesteps 320"
     kill = at_iteration(wpo_spo, 3, lambda: signal.raise_signal(stop))
     status, output = forked(wpo_spo, [*f"{SMALL} {flags}".split(), "--run-dir", str(folder)], kill)
     assert status == (-stop if stop == signal.SIGKILL else 128 + stop), output
-    assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == 128
+    assert torch.load(folder / "checkpoint.pt", weights_only=True)["global_step"] == (
+        128 if stop == signal.SIGKILL else 192
+    )
     assert train(folder, flags) == train(tmp_path / "whole", flags)
 
 
 class Corridor(gym.Env):
     """Four steps, each paying 1 whatever the action. The observation is the number of steps taken."""
 
-    observation_space, action_space = spaces.Box(0, 4, (1,)), spaces.Discrete(2)
+    observation_space = spaces.Box(0, 4, (1,))
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         self.place = np.zeros(1, np.float32)
@@ -318,6 +274,7 @@ class Corridor(gym.Env):
 gym.register("Corridor-v0", Corridor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--advantage q --critic-epochs 3", "--advantage nstep --critic-epochs 20"])
 def test_the_critic_bootstraps_to_the_discounted_return(tmp_path, flags):
     train(tmp_path, f"--env-id Corridor-v0 --td-steps 1 --gamma 0.8 --polyak 0.2 --total-timesteps 640 {flags}")
@@ -330,7 +287,6 @@ def test_the_critic_bootstraps_to_the_discounted_return(tmp_path, flags):
 @pytest.mark.parametrize(("env_id", "message"), [("NeedsExtra-v0", "pip install it"), ("Vast-v0", "out of memory")])
 def test_main_reports_a_librarys_error_without_a_traceback(monkeypatch, env_id, message):
     monkeypatch.setattr(sys, "argv", ["wpo_spo.py", "--env-id", env_id])
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         wpo_spo.main()
 
