@@ -36,6 +36,6 @@ def apply_hunk(text: str, hunk: list[str]) -> str:
     for part in sorted(parts, key=len, reverse=True):
         old = "\n" + "".join(line[1:] for line in part if line[0] != "+")
         new = "\n" + "".join(line[1:] for line in part if line[0] != "-")
-        if old.strip() and text.count(old) == 1:
+        if old.strip() and old in text and text.find(old) == text.rfind(old):
             return text.replace(old, new)[1:]
     raise PatchError("this change has no single place to go:\n" + "".join(hunk))
