@@ -1,123 +1,164 @@
-"""Time our scripts beside CleanRL's ppo_procgen.py, in steady state. Run it on an idle machine."""
+"""Time our scripts in steady state, beside CleanRL's PPO, our own, or an earlier commit's. Run it on an idle machine.
 
+The runs of a comparison take turns, an iteration each. The task is easy starpilot without test envs, unless named.
+"""
+
+import os
 import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import torch
-import tyro
+from benchmark.analysis.markup import markdown, markdown_table
+from benchmark.common.flags import Folder, parse
+from benchmark.timing import cleanrl, comparisons, tables
+from benchmark.timing.cases import DEFAULT_SIZES, Sizes, cleanrl_case
+from benchmark.timing.comparisons import DUAL_AGENTS, OUR_PPO, Comparison, with_flags
+from benchmark.timing.machine import Machine, this_machine
+from benchmark.timing.turns import RunFailed, time_in_turns
 
-from benchmark.analysis.markup import markdown_table
-from benchmark.timing.overlap import overlap_table
-from benchmark.timing.timing import Sizes, Timing, install_peer, time_ours, time_peer
-
-PPO, DUAL, DAAC, WPO = (f"{name}_procgen.py" for name in ("ppo", "ppo_dualadv", "daac", "wpo_spo"))
-MINIBATCH = 2048
-DEFAULT_TASK = "--env-id fruitbot --distribution-mode hard --num-levels 500 --num-test-envs 16"  # the README's
-HEADER = ["", "steps/s: median (range)", "× CleanRL", "time per agent step, × PPO", "% env / policy / solve / update"]
-Part = Literal["sizes", "peer", "methods", "wpo", "switches", "scaling", "overlap"]
+Part = Literal["sizes", "methods", "wpo", "recipes", "switches", "scaling"]
+USUAL_PARTS = ("sizes", "methods", "wpo", "scaling")
+PRECISION_FLAGS = {"auto": "", "fp32": "--no-bf16", "bf16": "--bf16"}
+ONE_DEFAULT_MINIBATCH = Sizes(envs=64, steps=32, minibatches=1)  # a CPU would need minutes for a whole rollout
+SMALL_MINIBATCHES = Sizes(envs=16, steps=64, minibatches=8)
+QUICK = Sizes(envs=16, steps=32, minibatches=4)
+SCALING_BASE = Sizes(envs=8, steps=32, minibatches=2)  # so that ten times as much still fits a laptop
 
 
 @dataclass
 class Args:
-    parts: tuple[Part, ...] = ("peer", "methods", "wpo", "scaling")
-    """sizes: PPO and CleanRL, at the size below and at 16 envs x 64 steps; peer: those, and fp32;
-    methods: dual-agent, DAAC, the default task; wpo: WPO and SPO; switches: one at a time; scaling: 10 x;
-    overlap: the candidate rollout, against a stand-in policy"""
-    num_steps: int | None = None
-    """steps in a rollout of 64 envs (default: 256 on a GPU, 32 on CPU); a minibatch has 2048 steps if that fits"""
+    parts: tuple[Part, ...] | None = None
+    """sizes: CleanRL, PPO and the dual agents. Beside PPO: methods (dual-agent, DAAC, the README's task), wpo, recipes
+    and switches. scaling: PPO at ten times the size. None is sizes, methods, wpo and scaling, or none with --against"""
+    against: str | None = None
+    """a commit, whose PPO is timed beside today's"""
+    minibatches: tuple[Literal["default", "small"], ...] = ("default", "small")
+    """for sizes and --against: minibatches of 2048 steps, or of 128"""
+    precisions: tuple[Literal["auto", "fp32", "bf16"], ...] = ("auto",)
+    """of our scripts; auto is bf16 where the hardware has it"""
     iterations: int | None = None
-    """timed iterations, after one to warm up (default: 10 on a GPU, 3 on CPU)"""
-    peer_dir: Path | None = None
-    """where CleanRL is, or is to be installed (default: a temporary folder)"""
+    """timed iterations, after one to warm up; None is 10 on a GPU and 3 on a CPU"""
+    num_steps: int | None = None
+    """another length for every rollout but scaling's; minibatches keep their size if the rollout holds one"""
+    peer_dir: Folder = cleanrl.FOLDER
+    """where CleanRL is, or is to be installed"""
+    out: Path = Path("results/speed.csv")
+    """a CSV, which gains a row for each timing, with the hardware"""
 
 
-def variants(parts: tuple[str, ...], cuda: bool) -> Iterator[tuple[str, str, str]]:
-    """(label, script, flags)"""
-    if "peer" in parts:
-        yield "PPO, fp32", PPO, "--no-bf16"
-    if "methods" in parts:
-        yield "Dual-agent", DUAL, ""
-        yield "DAAC", DAAC, ""
-        yield "PPO, hard fruitbot with test envs", PPO, DEFAULT_TASK
-        yield "Dual-agent, hard fruitbot with test envs", DUAL, DEFAULT_TASK
-    if "wpo" in parts:
-        yield "WPO", WPO, ""
-        yield "SPO", WPO, "--algo spo"
-    if "switches" in parts:
-        for switch in ["--no-compile", "--no-torch-deterministic"] if cuda else ["--compile"]:
-            yield f"PPO {switch}", PPO, switch
+def resized(sizes: Sizes, num_steps: int | None) -> Sizes:
+    if num_steps is None:
+        return sizes
+    minibatches = sizes.minibatches * num_steps // sizes.steps
+    return Sizes(sizes.envs, num_steps, max(1, minibatches))
 
 
-def speed_row(label: str, timing: Timing, ppo: Timing, peer: Timing | None, agents: int = 1) -> list[str]:
-    rates = timing.sizes.envs * timing.sizes.steps / timing.iterations["seconds"]
-    row = [label, f"{timing.rate:,.0f} ({rates.min():,.0f} to {rates.max():,.0f})"]
-    row += [f"{timing.rate / peer.rate:.2f}" if peer else "–", f"{ppo.rate / timing.rate / agents:.2f}"]
-    if "env" not in timing.iterations:
-        return [*row, "–", f"{timing.start_up:.0f}", "–"]
-    share = timing.iterations.sum() / timing.iterations["seconds"].sum()
-    parts = share["env"], share["rollout"] - share["env"], share["solve"], share["update"]
-    split = " / ".join(f"{100 * x:.1f}" for x in parts)
-    memory = timing.gpu_memory or timing.iterations["memory"].max()
-    return [*row, split, f"{timing.start_up:.0f}", f"{memory / 1e9:.1f}"]
+def plan(part: str, args: Args, has_gpu: bool, scratch: Path) -> list[list[Comparison]]:
+    """The part's tables, each as the comparisons that fill it."""
+    named = {"default": DEFAULT_SIZES if has_gpu else ONE_DEFAULT_MINIBATCH, "small": SMALL_MINIBATCHES}
+    chosen = [resized(named[name], args.num_steps) for name in args.minibatches]
+    usual = resized(DEFAULT_SIZES if has_gpu else QUICK, args.num_steps)
+
+    planned = []
+    for precision in args.precisions:
+        flags = PRECISION_FLAGS[precision]
+        if part == "against":
+            earlier = comparisons.earlier_ppo(str(args.against), scratch)
+            cases = [with_flags(earlier, flags), with_flags(OUR_PPO, flags)]
+            planned += [[Comparison(cases, sizes)] for sizes in chosen]
+        elif part == "sizes":
+            cases = [cleanrl_case(args.peer_dir.resolve()), with_flags(OUR_PPO, flags), with_flags(DUAL_AGENTS, flags)]
+            planned += [[Comparison(cases, sizes)] for sizes in chosen]
+        else:
+            cases = comparisons.cases_of(part, has_gpu, scratch)
+            planned.append(comparisons.beside_ppo(cases, usual, flags))
+    return planned
 
 
-def scaling_table(cache: Path) -> str:
-    """Small sizes, so that ten times as much still fits a laptop."""
-    base = Sizes(envs=8, steps=32, minibatches=2, iterations=4)
-    cases = {
-        "8 envs × 32 steps, 4 iterations": base,
-        "10 × the envs": replace(base, envs=80),
-        "10 × the steps of a rollout": replace(base, steps=320),
-        "10 × the iterations": replace(base, iterations=40),
+def time_table(part: str, planned: list[Comparison], iterations: int, machine: Machine, out: Path) -> str:
+    """Each ratio is to the baseline that took turns with the case. The table shows the first of those."""
+    rows: list[list[str]] = []
+    for comparison in planned:
+        print(f"Timing: {'; '.join(case.label for case in comparison.cases)}", file=sys.stderr, flush=True)
+        timings = time_in_turns(comparison.cases, comparison.sizes, iterations)
+        baseline = timings[0]
+        tables.append_records(out, [tables.record_of(part, timing, baseline, machine) for timing in timings])
+        shown = timings[1:] if rows else timings
+        rows += [tables.row_of(timing, baseline) for timing in shown]
+    return f"{planned[0].sizes}:\n\n{tables.table(rows, planned[0].cases[0].label)}"
+
+
+def scaling_table(iterations: int, machine: Machine, out: Path) -> str:
+    runs = {
+        str(SCALING_BASE): (SCALING_BASE, iterations),
+        "10 × the envs": (replace(SCALING_BASE, envs=10 * SCALING_BASE.envs), iterations),
+        "10 × the steps of a rollout": (replace(SCALING_BASE, steps=10 * SCALING_BASE.steps), iterations),
+        "10 × the iterations": (SCALING_BASE, 10 * iterations),
     }
-    timings = {label: time_ours(PPO, [], sizes, cache) for label, sizes in cases.items()}
-    rows, first = [["PPO", "time per step, relative", "memory in MB: second iteration", "last"]], [*timings.values()][0]
-    for label, timing in timings.items():
-        memory = timing.iterations["memory"].iloc[[0, -1]] / 1e6
-        rows.append([label, f"{first.rate / timing.rate:.2f}", *(f"{value:,.0f}" for value in memory)])
+    timings = []
+    rows = [["PPO", "time of a step, relative", "memory in MB: first timed iteration", "last"]]
+    for label, (sizes, count) in runs.items():
+        print(f"Timing: {label}", file=sys.stderr, flush=True)
+        [timing] = time_in_turns([OUR_PPO], sizes, count)
+        timings.append(timing)
+        tables.append_records(out, [tables.record_of("scaling", timing, timing, machine)])
+        memory = [f"{lap.memory / 1e6:,.0f}" for lap in (timing.laps[0], timing.laps[-1])]
+        rows.append([label, f"{timings[0].rate / timing.rate:.2f}", *memory])
     return markdown_table(rows)
 
 
-def main(args: Args, scratch: Path) -> None:
-    if any(value is not None and value < 1 for value in (args.num_steps, args.iterations)):
-        sys.exit("error: --num-steps and --iterations must be 1 or more")
-    if set(args.parts) == {"overlap"}:
-        return print(overlap_table())
-    cuda = torch.cuda.is_available()
-    steps, iterations = args.num_steps or (256 if cuda else 32), args.iterations or (10 if cuda else 3)
-    sizes, cache = Sizes(64, steps, max(1, 64 * steps // MINIBATCH), 1 + iterations), scratch / "compiled"
-    device = torch.cuda.get_device_name() if cuda else f"CPU, {torch.get_num_threads()} thread(s)"
-    print(f"{device}, torch {torch.__version__}, easy starpilot without test envs unless named, {sizes}", flush=True)
+def chosen_parts(args: Args) -> list[str]:
+    if args.against is not None:
+        return ["against", *(args.parts or ())]
+    return list(USUAL_PARTS if args.parts is None else args.parts)
 
-    rows, peer_dir = [], (args.peer_dir or scratch / "peer").expanduser().resolve()
-    if with_peer := bool({"sizes", "peer"} & set(args.parts)):
-        install_peer(peer_dir)
-    peer, ppo = time_peer(peer_dir, sizes) if with_peer else None, time_ours(PPO, [], sizes, cache)
-    rows += [speed_row("CleanRL 1.2.0", peer, ppo, peer)] if peer else []
-    rows += [speed_row("PPO", ppo, ppo, peer)]
-    for label, script, flags in variants(args.parts, cuda):
-        print(f"Timing: {label}", file=sys.stderr, flush=True)
-        timing = time_ours(script, flags.split(), sizes, cache)
-        rows.append(
-            speed_row(label, timing, ppo, None if flags == DEFAULT_TASK else peer, agents=2 if script == DUAL else 1)
-        )
-    if with_peer:
-        small = Sizes(16, 64, 8, 1 + (args.iterations or 5))
-        peer, ppo = time_peer(peer_dir, small), time_ours(PPO, [], small, cache)
-        rows += [speed_row(f"{label}, 16 × 64", x, ppo, peer) for label, x in (("CleanRL 1.2.0", peer), ("PPO", ppo))]
-    print(markdown_table([[*HEADER, "start-up, s", f"{'GPU memory' if cuda else 'memory'}, GB"], *rows]), flush=True)
-    if cuda:
-        print(f"\nPPO's second start, with compiled code cached: {time_ours(PPO, [], sizes, cache).start_up:.0f} s")
-    if "scaling" in args.parts:
-        print("\n" + scaling_table(cache))
-    if "overlap" in args.parts:
-        print("\n" + overlap_table())
+
+def refuse_what_cannot_work(args: Args, scratch: Path) -> None:
+    """Before anything is timed."""
+    for flag, value in {"--num-steps": args.num_steps, "--iterations": args.iterations}.items():
+        if value is not None and value < 1:
+            sys.exit(f"error: {flag} must be 1 or more, not {value}")
+    if not (chosen_parts(args) and args.minibatches and args.precisions):
+        sys.exit("error: --parts, --minibatches and --precisions each need at least one value")
+    try:
+        if args.against is not None:
+            comparisons.earlier_ppo(args.against, scratch)
+        if "sizes" in chosen_parts(args):
+            cleanrl.install(args.peer_dir.resolve())
+    except (LookupError, cleanrl.NotInstalled) as error:
+        sys.exit(f"error: {error}")
+    try:
+        tables.append_records(args.out.expanduser(), [])
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: cannot add to --out {args.out}: {error}")
+
+
+def main(args: Args, scratch: Path) -> None:
+    refuse_what_cannot_work(args, scratch)
+    machine = this_machine()
+    if machine.problem:
+        sys.exit(f"error: {machine.problem}")
+    iterations = args.iterations or (10 if machine.gpu else 3)
+    out = args.out.expanduser()
+    device = machine.gpu or f"{machine.cpu}, {machine.threads} thread(s)"
+    print(markdown(f"{device}; PyTorch {machine.torch}; {iterations} timed iteration(s)"), flush=True)
+
+    for part in chosen_parts(args):
+        print(f"\n## {part}", flush=True)
+        if part == "scaling":
+            print(f"\n{scaling_table(iterations, machine, out)}", flush=True)
+            continue
+        for planned in plan(part, args, bool(machine.gpu), scratch):
+            print(f"\n{time_table(part, planned, iterations, machine, out)}", flush=True)
+    print(f"\nAdded to {out}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(tyro.cli(Args, description=__doc__), Path(folder))
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(folder, "compiled"))  # so the first start-up is a cold one
+        try:
+            main(parse(Args, __doc__), Path(folder))
+        except RunFailed as error:
+            sys.exit(f"error: {error}")

@@ -28,6 +28,6 @@ fi
 if [ -n "$build" ] && [[ $installed != *"+$build" ]]; then
   echo "Installing PyTorch's $build build" >&2
   "$python" -m pip install --quiet uv >&2
-  "$python" -m uv pip install --python "$python" --torch-backend "$build" --reinstall-package torch \
-    -c constraints.txt torch >&2
+  # Its libraries too: cuDNN for CUDA 12 and for 13 are two packages with the same files.
+  "$python" -m uv pip install --python "$python" --torch-backend "$build" --reinstall -c constraints.txt torch >&2
 fi

@@ -1,1 +1,1 @@
-"""Faster paths that have never run on a GPU. `make gpu-check` compares them with the scripts' own."""
+"""Other ways of using a GPU, none of which has run on one. `make gpu-candidates` times them beside the scripts' own."""

@@ -1,1 +1,1 @@
-"""Timing training processes, ours and CleanRL's."""
+"""Timing training processes, ours and CleanRL's, and checking a machine's GPU."""

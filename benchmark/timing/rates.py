@@ -9,6 +9,11 @@ GPU_RATES = {
     "daac": 12_700,  # the same
     "ppo_dualadv": 8_100,  # hard fruitbot with 16 test envs
 }
+CPU = "two Zen 3 cores"
+CPU_RATES = {  # in fp32; `python benchmark/speed.py --parts sizes --minibatches default --precisions fp32` gives them
+    "ppo": 141,
+    "ppo_dualadv": 43,
+}
 
 
 def gpu_hours(algorithm: str, steps: float) -> float | None:

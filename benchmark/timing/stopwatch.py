@@ -1,66 +1,114 @@
-"""Run a Procgen script as it is, timing its parts:
+"""The inside of a timed process: python -m benchmark.timing.stopwatch SCRIPT FLAGS...
 
-python -m benchmark.timing.stopwatch RESULT.json SCRIPT FLAGS...
+It trains the script as it is. As each iteration ends, it writes a line of JSON about it to standard output, and waits
+for a line on standard input, so that several processes can take turns. When that input is closed, it leaves.
 """
 
 import json
+import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
-from benchmark.candidates.patches import patched
+from benchmark.common.scripts import import_script
+from benchmark.timing.agreement import compare_with_eager
 
-PARTS = {"collect_rollout": "rollout", "add_targets": "solve"}
-PARTS |= dict.fromkeys(("update", "update_actor", "update_critic"), "update")
+COMPARE = "--compare-with-eager"
+PARTS = {  # a script's function, and the part of an iteration that it counts towards
+    "collect_rollout": "rollout",
+    "add_targets": "solve",
+    "update": "update",
+    "update_actor": "update",
+    "update_critic": "update",
+    "auxiliary_phase": "update",
+}
 
 
-def main(result: Path, script: str, flags: list[str]) -> None:
-    module, process = patched(script), psutil.Process()
-    spent: dict[str, float] = defaultdict(float)
-    iterations: list[dict[str, float]] = []
+def wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
-    def timed(function: Callable, part: str, wait_for_gpu: bool) -> Callable:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
+
+def memory_in_use() -> int:
+    """On a GPU, the most that was reserved since the last call. On a CPU, the process's resident memory."""
+    if not torch.cuda.is_initialized():
+        return psutil.Process().memory_info().rss
+    peak = torch.cuda.max_memory_reserved()
+    torch.cuda.reset_peak_memory_stats()
+    return peak
+
+
+class Stopwatch:
+    """It takes standard output for itself. What the script prints goes to standard error."""
+
+    def __init__(self) -> None:
+        self.channel = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+        self.laps = 0
+        self.started = time.perf_counter()
+        self.spent: dict[str, float] = defaultdict(float)
+
+    def timed(self, function: Callable, part: str) -> Callable:
+        def call(*inputs: Any, **options: Any) -> Any:
             start = time.perf_counter()
-            value = function(*args, **kwargs)
-            if wait_for_gpu and torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-            spent[part] += time.perf_counter() - start
-            return value
+            result = function(*inputs, **options)
+            if part != "env":  # which is called at every step, and does not use the GPU
+                wait_for_gpu()
+            self.spent[part] += time.perf_counter() - start
+            return result
 
-        return wrapper
+        return call
 
-    def timed_iterations(run: Any, *agents: Any, original: Callable = module.Run.iterations) -> Iterator[int]:
-        """An iteration lasts until the next begins, so its logging and its snapshot count."""
-        start = None
-        for iteration in original(run, *agents):
-            if start is not None:
-                record(start)
-            spent.clear()
-            start = time.time()
-            yield iteration
-        record(start)
+    def lap(self, **facts: Any) -> None:
+        """Report the iteration that has just ended, and wait for the next turn."""
+        wait_for_gpu()
+        seconds = time.perf_counter() - self.started
+        if self.laps == 0 and torch.cuda.is_initialized():
+            torch.cuda.empty_cache()  # so that what compiling and comparing took does not count as training's memory
+        report = {"seconds": seconds, "memory": memory_in_use(), "parts": self.spent, **facts}
+        print(json.dumps(report), file=self.channel, flush=True)
+        if not sys.stdin.readline():
+            os._exit(0)
 
-    def record(start: Any) -> None:
-        times = {"started": start, "seconds": time.time() - start, "memory": process.memory_info().rss}
-        iterations.append(times | {part: spent[part] for part in ("env", *PARTS.values())})
+        self.laps += 1
+        self.spent.clear()
+        self.started = time.perf_counter()
+
+
+def time_script(script: Any, words: list[str]) -> None:
+    """An iteration lasts until the next one is seeded, so its logging counts. Earlier releases seed theirs alike."""
+    watch = Stopwatch()
+    differences: dict[str, float] = {}
+    if COMPARE in words:
+        compare_with_eager(script, differences)
 
     for name in ("observe", "act"):
-        setattr(module.ProcgenGym3Env, name, timed(getattr(module.ProcgenGym3Env, name), "env", False))
-    for name in vars(module).keys() & PARTS:
-        setattr(module, name, timed(getattr(module, name), PARTS[name], True))
-    module.Run.iterations = timed_iterations
+        setattr(script.ProcgenGym3Env, name, watch.timed(getattr(script.ProcgenGym3Env, name), "env"))
+    for name, part in PARTS.items():
+        if hasattr(script, name):
+            setattr(script, name, watch.timed(getattr(script, name), part))
 
-    module.train(module.parse_args(flags))
-    gpu_memory = torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None
-    result.write_text(json.dumps({"iterations": iterations, "gpu_memory": gpu_memory}))
+    flags = [word for word in words if word != COMPARE]
+    args = script.parse_args(flags)
+    seed_everything = script.seed_everything
+
+    def seed_and_lap(seed: int, *keys: int) -> None:
+        is_iteration = len(keys) == 1  # an agent is seeded with two keys
+        if is_iteration and keys[0] > 1:
+            config = json.loads(Path(args.run_dir, "config.json").read_text(encoding="utf-8"))
+            watch.lap(path=config["path"], differences=differences)
+        seed_everything(seed, *keys)
+
+    script.seed_everything = seed_and_lap
+    sys.argv = [script.__file__, *flags]
+    script.main()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    time_script(import_script(Path(sys.argv[1])), sys.argv[2:])
