@@ -3,9 +3,16 @@ SCRIPT ?= ppo_dualadv_procgen.py
 ARGS ?= --env-id fruitbot --alpha 1.0
 unexport PYTHON
 
-.PHONY: train test test-quick lint setup dev support gpu-check
+.PHONY: train demo script test test-quick lint gpu-check gpu-candidates support recipes release setup dev
 train: setup
 	.venv/bin/python "$(SCRIPT)" $(ARGS)
+
+demo: setup
+	.venv/bin/python benchmark/demo.py
+
+# make script METHOD=plr writes plr_procgen.py.
+script: setup
+	.venv/bin/python -m benchmark.recipes.build "$(METHOD)"
 
 test: dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal
@@ -17,13 +24,23 @@ lint: dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/python tools/refresh_recipes.py --lint
 
 gpu-check: dev
 	.venv/bin/python benchmark/gpu_check.py
 
-# Copies the support code of ppo_procgen.py to the other Procgen scripts.
+gpu-candidates: setup
+	.venv/bin/python benchmark/try_candidates.py
+
+# For maintainers, after a script has changed: see docs/changing_a_script.md.
 support: setup
 	.venv/bin/python tools/copy_support.py
+
+recipes: dev
+	.venv/bin/python tools/refresh_recipes.py $(EDITED)
+
+release: setup
+	.venv/bin/python tools/record_release.py
 
 setup: .venv/.installed
 	@bash install/pytorch.sh .venv/bin/python

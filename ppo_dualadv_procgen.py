@@ -958,9 +958,8 @@ def procgen_keywords(task: Task) -> Options:
 def procgen_threads() -> int:
     """On a GPU, this process's share of the cores. On a few CPU cores none, or they fight torch's, which spin."""
     if torch.cuda.is_initialized():
-        share = os.environ.get("OMP_NUM_THREADS", "")  # a sweep sets it for each worker
-        cores = int(share) if share.isdecimal() else len(os.sched_getaffinity(0))
-        return min(cores, 16)
+        share = int(os.environ.get("PROCGEN_THREADS") or 16)  # a sweep sets it for each worker
+        return min(share, len(os.sched_getaffinity(0)))
     cores = torch.get_num_threads()
     return min(cores, 16) if cores > 4 else 0
 
@@ -1505,7 +1504,10 @@ def choose_device(cuda: bool) -> torch.device:
     except (RuntimeError, AssertionError) as error:
         release = torch.__version__.partition("+")[0]
         install = f"uv pip install --python {shlex.quote(sys.executable)} --reinstall --torch-backend auto"
-        fix = f"With uv (pip install uv), `{install} torch=={release}` installs the build that suits the driver"
+        fix = (
+            f"If this PyTorch does not suit the driver or the card, run `{install} torch=={release}`, "
+            "with cu126 in place of auto for a V100 or older (`pip install uv` provides uv)"
+        )
         raise RunError(f"the GPU cannot be used: {error!r:.160}. {fix}. Or pass --no-cuda.") from error
     return torch.device("cuda")
 
@@ -2515,6 +2517,8 @@ def explain(error: Exception) -> str | None:
         return "out of memory. Lower --num-envs, --num-steps or the network's size, or use smaller minibatches."
     if isinstance(error, torch._dynamo.exc.ShortenTraceback):
         return f"compiling failed: {error!r:.200}. It needs gcc, Triton and Python.h; --no-compile does without."
+    if "stream is capturing" in str(error):
+        return "the policy step waits for the GPU, as .item() does, so it cannot be replayed. Pass --no-compile."
     return None
 
 

@@ -1,11 +1,16 @@
 import os
+import threading
 
 import pytest
 import torch
 from helpers import ALL_SCRIPTS, SCRIPTS
+from tqdm import tqdm
 
 os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 torch.set_num_threads(1)
+# By default tqdm's lock is shared with forks, so one that is killed while it prints would hang every later test.
+tqdm.set_lock(threading.RLock())
+tqdm.monitor_interval = 0
 
 
 def pytest_runtest_setup(item):

@@ -26,7 +26,7 @@ ARGS = '    """the name of this experiment"""\n'
 
 def on_agent(script, *lines):
     if script is wpo_spo:
-        return after("        self.value_scale = nn.Buffer(torch.ones(()))\n", *lines)
+        return after("        self.network: Any = make_network(env, args).to(self.device)\n", *lines)
     return after("        self.network = Network(args, self.envs.games.spaces).to(device)\n", *lines)
 
 

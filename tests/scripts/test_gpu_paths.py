@@ -60,9 +60,9 @@ def test_a_compiler_that_fails_is_named_in_a_line(tmp_path):
     assert re.search("compiling failed: .*no gcc.*--no-compile", output)
 
 
-@pytest.mark.parametrize(("share", "threads"), [("", 8), ("3", 3), ("64", 16)])
+@pytest.mark.parametrize(("share", "threads"), [("", 8), ("3", 3), ("64", 8)])
 def test_on_a_gpu_procgen_gets_the_processs_share_of_the_cores(share, threads, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", share)
+    monkeypatch.setenv("PROCGEN_THREADS", share)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     made = mock.Mock(wraps=ppo.ProcgenGym3Env)
@@ -73,7 +73,7 @@ def test_on_a_gpu_procgen_gets_the_processs_share_of_the_cores(share, threads, m
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Graphs with PyTorch 2.13's lifetimes: deleting one frees its stream's workspace, and a pool ends with its users."""
+    """As in PyTorch 2.13, deleting a graph frees its stream's workspace, and a pool ends with its last graph."""
     cuda = SimpleNamespace(stream=None, faults=[], replays=0, alive=0)
 
     class Stream:

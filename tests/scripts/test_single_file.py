@@ -1,6 +1,5 @@
 """The scripts repeat each other on purpose. These tests keep the copies, and their requirements, from drifting."""
 
-import ast
 import importlib.metadata
 import re
 import shutil
@@ -13,15 +12,16 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import wpo_spo
-from tools.copy_support import copies, halves
+from tools.copy_support import SHARED, WPO_SPO_OWN, copies, definitions, halves
 
 OWN = {"ALGORITHM", "Args", "train"}
 
 
-def definitions(script):
-    source = Path(script.__file__).read_text(encoding="utf-8")
-    nodes = [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign)]
-    return {getattr(node, "name", None) or node.targets[0].id: ast.dump(node) for node in nodes}
+def differing(first, second):
+    """The names that both scripts define, but differently."""
+    ours = definitions(first.SOURCE)
+    theirs = definitions(second.SOURCE)
+    return {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]}
 
 
 @pytest.mark.parametrize(
@@ -33,20 +33,18 @@ def definitions(script):
     ],
 )
 def test_shared_definitions_are_identical(other, expected):
-    ours, theirs = definitions(ppo), definitions(other)
-    assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == expected
+    assert differing(ppo, other) == expected
 
 
 def test_what_wpo_spo_shares_is_identical():
-    ours, theirs = definitions(ppo), definitions(wpo_spo)
-    own = OWN | {"collect_rollout", "FREE_SETTINGS", "validate", "prepare", "RELEASED", "read_run", "snapshot"}
-    own |= {"restore", "fingerprint", "load_policy", "Run", "parse_args", "main"}
-    assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == own
+    assert differing(ppo, wpo_spo) == OWN | {"Agent", "Envs", "collect_rollout", *WPO_SPO_OWN}
 
 
 def test_both_wpo_scripts_read_a_cost_file_alike():
-    ours, theirs = definitions(pixel_wpo), definitions(wpo_spo)
-    assert [name for name in ("is_number", "read_cost_matrix") if ours[name] != theirs[name]] == []
+    own_support, _ = halves(halves(pixel_wpo.SOURCE)[1], SHARED)
+    reader = definitions(own_support).keys() & definitions(wpo_spo.SOURCE).keys()
+    assert any("cost" in name for name in reader)
+    assert not reader & differing(pixel_wpo, wpo_spo)
 
 
 def test_the_support_code_is_what_make_support_would_write():
@@ -58,7 +56,7 @@ def test_make_support_carries_an_edit_to_every_script(tmp_path):
         shutil.copy(module.__file__, tmp_path)
     source = (tmp_path / "ppo_procgen.py").read_text(encoding="utf-8")
     (tmp_path / "ppo_procgen.py").write_text(source.replace("a live run", "another"), encoding="utf-8")
-    assert ["in use by another" in text for text in copies(tmp_path).values()] == [True] * 3
+    assert ["in use by another" in text for text in copies(tmp_path).values()] == [True] * 4
 
 
 def test_the_algorithm_comes_first_and_is_whole(any_script):
@@ -77,6 +75,8 @@ def test_a_scripts_header_lists_what_it_imports_as_requirements_txt_does(module)
     source = Path(module.__file__).read_text(encoding="utf-8")
     header = re.findall(r'^#     "(.+)",$', source, re.MULTILINE)
     assert set(header) <= set((ROOT / "requirements.txt").read_text().splitlines())
-    listed, packages = {Requirement(line).name for line in header}, importlib.metadata.packages_distributions()
+    listed = {Requirement(line).name for line in header}
+    packages = importlib.metadata.packages_distributions()
     imported = set(re.findall(r"^ *(?:import|from) (\w+)", source, re.MULTILINE)) - sys.stdlib_module_names
-    assert [name for name in imported if not listed & {canonicalize_name(p) for p in packages.get(name, [])}] == []
+    for name in imported:
+        assert listed & set(map(canonicalize_name, packages[name])), name
