@@ -159,7 +159,7 @@ class OwnEnvs:
         if is_gymnasium(group.task.env_id):
             played = [own.task for own in getattr(games, "groups", [group]) if own.name == group.name]
         else:
-            played = list(made.values())[-1:]
+            played = [made[group.num_envs]] if group.num_envs in made else []
         wanted = (group.task.env_id, as_keywords(group.task))
         obeyed = played and all((task.env_id, as_keywords(task)) == wanted for task in played)
         require(obeyed, f"the code of the run's script does not let its envs play {group.task}")

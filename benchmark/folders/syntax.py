@@ -142,12 +142,27 @@ def names_set_by(statement: ast.stmt) -> set[str]:
 
 
 def names_in(node: ast.AST) -> set[str]:
-    """The names that it mentions, outside its type annotations."""
+    """The top-level names that it mentions, outside its type annotations."""
     if isinstance(node, ast.Name):
         return {node.id}
     annotations = (getattr(node, "annotation", None), getattr(node, "returns", None))
     children = [child for child in ast.iter_child_nodes(node) if child not in annotations]
-    return set().union(*map(names_in, children))
+    names = set().union(*map(names_in, children))
+    return names - local_names(node) if isinstance(node, ast.FunctionDef) else names
+
+
+def local_names(function: ast.FunctionDef) -> set[str]:
+    """Its parameters and variables, such as a group named `train`, which is not the function train()."""
+    names = set()
+    declared_global = set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.Global):
+            declared_global.update(node.names)
+    return names - declared_global
 
 
 def called_name(node: ast.AST) -> str | None:
