@@ -2048,10 +2048,11 @@ class Run:
         self.progress.iteration += 1
         self.write_rows()
         keep_every = self.args.keep_every
-        if keep_every and self.step % keep_every < steps_per_iteration(self.args):
+        is_kept = keep_every and self.step % keep_every < steps_per_iteration(self.args)
+        if is_kept:  # with a checkpoint, or a run that starts afresh here would inherit these networks
             self.keep_networks()
         is_due = time.monotonic() - self.saved_at >= self.args.checkpoint_interval
-        if is_due or self.signals or not self.remaining_iterations():
+        if is_due or is_kept or self.signals or not self.remaining_iterations():
             self.save()
 
         for show in self.displays:
@@ -2384,7 +2385,9 @@ def parse_args(argv: list[str] | None = None) -> Args:
         show_help()
     args = tyro.cli(Args, args=words, registry=flag_registry())
     if args.resume is not None:
-        defaults = replace(saved_args(read_run(args.resume)["config"]), run_dir=args.resume)
+        config = read_run(args.resume)["config"]
+        require_own_script(config, local_folder(args.resume))  # even if the run has yet to train anything
+        defaults = replace(saved_args(config), run_dir=args.resume)
     elif args.run_dir is not None and has_checkpoint(args.run_dir):
         defaults = restored(read_run(args.run_dir)["config"].get("old_defaults", {}))
     else:

@@ -40,6 +40,14 @@ def test_a_copys_run_is_not_resumed_by_the_original(script, tmp_path):
 
 
 @both
+def test_not_even_if_it_failed_before_its_first_checkpoint(script, tmp_path):
+    copy = edited(script, tmp_path, FLAG)
+    with pytest.raises(copy.RunError, match="diverged"):
+        train(copy, tmp_path / "run", "--learning-rate 1e29")
+    assert_not_resumed(script, tmp_path / "run", "holds a run of mine.py")
+
+
+@both
 def test_nor_by_a_script_of_the_same_name_that_lacks_its_flag(script, tmp_path):
     train(edited(script, tmp_path, FLAG, name=f"{script.__name__}.py"), tmp_path / "run")
     assert_not_resumed(script, tmp_path / "run", "settings that this script lacks: extra_coef")

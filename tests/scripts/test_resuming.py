@@ -105,7 +105,7 @@ def test_state_is_taken_only_for_a_checkpoint(tmp_path, monkeypatch):
         return original(games)
 
     monkeypatch.setattr(ppo.ProcgenGames, "state_dict", state_dict)
-    train(ppo, tmp_path, "--total-timesteps 96 --keep-every 16")
+    train(ppo, tmp_path, "--total-timesteps 96")
     assert len(taken) == 2  # at the start and at the end
 
 

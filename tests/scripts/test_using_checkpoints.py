@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import daac, dual, make_minibatch, ppo, read_rows, train, wpo_spo
+from helpers import at_iteration, command_line, daac, dual, forked, make_minibatch, ppo, read_rows, train, wpo_spo
 from scipy import stats
 
 
@@ -83,6 +83,14 @@ def test_kept_networks_are_those_of_their_step(any_script, tmp_path):
     torch.testing.assert_close(dict(network.state_dict()), weights(tmp_path / "short")[0], rtol=0, atol=0)
     with pytest.raises(any_script.RunError, match="only at: 32, 48, 64"):
         any_script.load_policy(tmp_path / "long", step=16)
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_crashed_runs_kept_networks_never_pass_to_a_run_with_other_settings(script, tmp_path):
+    crash = at_iteration(script, 2, lambda: 1 / 0)
+    assert forked(script, command_line(script, tmp_path, "--keep-every 16"), crash)[0] == 1
+    with pytest.raises(script.RunError, match="seed was 1, not 2"):
+        train(script, tmp_path, "--seed 2")
 
 
 def test_a_procgen_policy_samples_from_its_agents_network(tmp_path):
