@@ -10,7 +10,7 @@ import torch
 from helpers import daac, make_agent, make_args, ppo, train
 from recipe_scripts import MAZE, SHORT_PHASES, recipe, short
 
-
+from benchmark import evaluate
 from benchmark.recipes.build import RECIPES
 
 pytestmark = pytest.mark.slow
@@ -27,14 +27,19 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_switched_off_a_recipe_logs_its_base_scripts_numbers(method, base, switch, tmp_path):
-    def logged(script, name, flags):
-        rows = train(script, tmp_path / name, f"{MAZE} --update-epochs 2 {flags}")
-        return [row for row in rows if row["agent"] == "1"]
+    flags = f"{MAZE} --update-epochs 2"
+    expected = train(base, tmp_path / "base", flags)
 
-    expected = logged(base, "base", "")
-    for name, flags in {"off": switch, "on": ""}.items():
-        rows = [{column: row[column] for column in expected[0]} for row in logged(recipe(method), name, flags)]
-        assert (rows == expected) == (name == "off")
+    def logged(name, more):
+        """Agent 1's rows, in the base script's columns."""
+        rows = []
+        for row in train(recipe(method), tmp_path / name, f"{flags} {more}"):
+            if row["agent"] == "1":
+                rows.append({column: row[column] for column in expected[0]})
+        return rows
+
+    assert logged("off", switch) == expected
+    assert logged("on", "") != expected
 
 
 RESUMED = {method: f"{MAZE} {short(method)}" for method in RECIPES}
@@ -47,8 +52,6 @@ def test_a_run_resumes_exactly_and_evaluates_without_trust(method, tmp_path):
     whole = train(recipe(method), tmp_path / "whole", f"{RESUMED[method]} --total-timesteps 80")
     train(recipe(method), tmp_path / "parts", f"{RESUMED[method]} --total-timesteps 48")
     assert train(recipe(method), tmp_path / "parts", f"{RESUMED[method]} --total-timesteps 80") == whole
-
-    from benchmark import evaluate
 
     evaluate.main(evaluate.Args(tmp_path / "parts", episodes=2))
     assert json.loads((tmp_path / "parts" / "evaluation.json").read_text())
@@ -147,7 +150,9 @@ def test_an_episode_starts_on_the_first_frame_of_the_level_drawn(flags, monkeypa
 
     monkeypatch.setattr(agent.sampler, "draw", draw)
     batches = [script.collect_rollout(agent, script.policy_step, agent.args)[0] for _ in range(2)]
-    dones, levels, frames = (torch.cat([batch[name] for batch in batches]) for name in ("dones", "levels", "frames"))
+    dones = torch.cat([batch["dones"] for batch in batches])
+    levels = torch.cat([batch["levels"] for batch in batches])
+    frames = torch.cat([batch["frames"] for batch in batches])
     assert len(drawn) == dones.sum() >= 8
     assert levels[0].tolist() == [20, 21]
     assert levels[1:][dones[:-1]].tolist() == drawn[: dones[:-1].sum()]
@@ -156,6 +161,14 @@ def test_an_episode_starts_on_the_first_frame_of_the_level_drawn(flags, monkeypa
     for level, frame in zip(drawn[:3], frames[1:][dones[:-1]]):
         alone = script.make_games(train_group, start_level=level, num_levels=1)
         assert np.array_equal(frame, alone.observe().frames[0])
+
+
+def test_a_rollout_scores_the_levels_that_it_played():
+    script = recipe("plr")
+    agent = make_agent(script, BIGFISH)
+    batch, _ = script.collect_rollout(agent, script.policy_step, agent.args)
+    assert not batch["dones"].any()
+    assert agent.sampler.scores == pytest.approx([*batch["advantages"].abs().mean(0).tolist(), 0])
 
 
 def test_a_switch_keeps_the_last_reward_and_leaves_the_test_envs_alone():
@@ -218,6 +231,22 @@ def test_a_checkpoint_holds_only_the_rollouts_stored_so_far(flags, sequences, tm
     assert [sequence["frames"]["numpy"].untyped_storage().nbytes() for sequence in stored] == [8**3 * 3] * sequences
 
 
+def test_ppg_normalises_advantages_over_the_whole_rollout():
+    script = recipe("ppg")
+    agent = make_agent(script, MAZE)
+    agent.add_optimizer(agent.network)
+    batch, _ = script.collect_rollout(agent, script.policy_step, agent.args)
+    batch["advantages"] = torch.arange(16.0).view(8, 2)
+    taken = []
+
+    def loss_fn(network, minibatch, args):
+        taken.extend(minibatch["advantages"].tolist())
+        return script.agent_loss(network, minibatch, args)
+
+    script.update(agent, batch, loss_fn, 1, agent.args)
+    assert sorted(taken) == pytest.approx((np.arange(16) - 7.5) / np.arange(16).std(ddof=1))
+
+
 def test_saving_does_not_copy_the_stored_frames():
     script = recipe("ppg")
     agent = make_agent(script, MAZE)
@@ -246,6 +275,21 @@ def test_an_auxiliary_epoch_takes_each_stored_step_once_with_its_own_targets():
     script.auxiliary_phase(agent, loss_fn, 1, agent.args)
     assert [len(part) for part in taken] == [32, 16]
     assert sorted(torch.cat(taken).tolist()) == list(range(48))
+
+
+# ------------------------------------------------------------------------------------------------------------ IDAAC
+
+
+def test_a_rollouts_pairs_are_ordered_by_steps_that_count_from_before_it():
+    script = recipe("idaac")
+    agent = make_agent(script, "--env-id bigfish --num-levels 1")
+    agent.envs.episode_length[1] = 100
+    np.random.seed(0)
+    batch, _ = script.collect_rollout(agent, script.policy_step, agent.args)
+    assert not batch["dones"].any()
+
+    steps = torch.arange(8)[:, None] + torch.tensor([0, 100])
+    assert torch.equal(batch["order"] == 0, steps > steps.flatten()[batch["partners"]])
 
 
 # -------------------------------------------------------------------------------------------------- dual-agent DAAC
