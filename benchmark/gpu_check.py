@@ -46,10 +46,10 @@ def plan(checks: Checks, peer_dir: Path) -> dict[str, Job]:
     }
 
 
-def targets_table(timings: dict[str, Timing]) -> str:
+def targets_table(timings: dict[str, Timing], has_gpu: bool) -> str:
     rows = [["", "target, × CleanRL", "measured", ""]]
     for name, target in TARGETS.items():
-        if name in timings and cleanrl.NAME in timings:
+        if has_gpu and name in timings and cleanrl.NAME in timings:
             ratio = timings[name].speed_beside(timings[cleanrl.NAME])
             rows.append([name, f"{target:g}", f"{ratio:.2f}", "met" if ratio >= target else "not met"])
         else:
@@ -73,7 +73,7 @@ def findings(checks: Checks, outcomes: Outcomes) -> list[str]:
         hours = PAPER_STEPS / timings[README].rate / 3600
         sections.append(f"The README's run of 50M steps would take {hours:.1f} hours here.")
     meaning = "The targets are for a GPU, and count the steps of one agent. To miss one is no failure."
-    return [*sections, "## Targets", meaning, targets_table(timings)]
+    return [*sections, "## Targets", meaning, targets_table(timings, bool(checks.machine.gpu))]
 
 
 def main(args: Args) -> None:

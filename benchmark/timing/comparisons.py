@@ -10,11 +10,6 @@ from benchmark.timing.cases import DAAC, DUAL, PPO, README_TASK, WPO, Case, Size
 
 OUR_PPO = Case("PPO", PPO)
 DUAL_AGENTS = Case("Dual-agent", DUAL, agents=2)
-RECIPE_FLAGS = {
-    # An auxiliary phase makes the same passes over each step however often it comes, so every iteration can hold one.
-    "ppg": "--phase-iterations 1",
-}
-TWO_AGENT_RECIPES = {"dualadv-daac"}
 
 
 @dataclass(frozen=True)
@@ -56,9 +51,11 @@ def recipe_cases(folder: Path) -> list[Case]:
     cases = []
     for method in build.RECIPES:
         case = Case(method, build.write_script(method, folder))
-        if method in TWO_AGENT_RECIPES:
+        if method == "ppg":  # an auxiliary phase costs the same for each step, however many iterations it covers
+            case = with_flags(replace(case, label="ppg (with its auxiliary phase)"), "--phase-iterations 1")
+        if method == "dualadv-daac":
             case = replace(case, label=f"{method} (two agents)", agents=2)
-        cases.append(with_flags(case, RECIPE_FLAGS.get(method, "")))
+        cases.append(case)
     return cases
 
 

@@ -30,6 +30,11 @@ def reinstall(backend: str) -> str:
     return f"install uv (pip install uv) and run: uv pip install {options} torch=={release}"
 
 
+def own_backend() -> str:
+    """uv's name for the build that is installed, such as cu130."""
+    return "cu" + str(torch.version.cuda).replace(".", "")
+
+
 def has_kernels(capability: tuple[int, int]) -> bool:
     """Machine code (sm) serves later cards of its generation, and PTX (compute) serves all later cards."""
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list())):
@@ -45,7 +50,7 @@ def gpu_problem() -> str | None:
         return None
     build = torch.version.cuda
     if torch.cuda.is_available():
-        return card_problem(build) if build else None
+        return card_problem() if build else None
 
     listed = subprocess.getoutput("nvidia-smi -L")
     if "mismatch" in listed:
@@ -53,11 +58,12 @@ def gpu_problem() -> str | None:
     if not build and "GPU 0" in listed:
         return f"This PyTorch was built without CUDA. To replace it, {reinstall('auto')}"
     if build and torch.cuda.device_count():
-        return f"The NVIDIA driver is broken, or too old for this PyTorch's CUDA {build}. Update it, or {reinstall('auto')}"
+        problem = f"The NVIDIA driver is broken, or too old for this PyTorch's CUDA {build}"
+        return f"{problem}. Update it, or {reinstall('auto')}"
     return None
 
 
-def card_problem(build: str) -> str | None:
+def card_problem() -> str | None:
     capability = torch.cuda.get_device_capability()
     if not has_kernels(capability):
         backend = "cu126" if capability < OLDEST_CARD_OF_CUDA_13 else "auto"  # uv's auto looks only at the driver
@@ -66,8 +72,8 @@ def card_problem(build: str) -> str | None:
     try:
         torch.backends.cudnn.version()
     except RuntimeError:
-        backend = "cu" + build.replace(".", "")
-        return f"PyTorch found another build's cuDNN. Take any cuDNN out of LD_LIBRARY_PATH, or {reinstall(backend)}"
+        fix = f"Take any cuDNN out of LD_LIBRARY_PATH, or {reinstall(own_backend())}"
+        return f"PyTorch found another build's cuDNN. {fix}"
     return None
 
 
@@ -80,8 +86,7 @@ def compile_problem() -> str | None:
     if not shutil.which(compiler):
         return f"Compiling needs {compiler}. Install it, or name another C compiler in CC. {otherwise}"
     if not importlib.util.find_spec("triton"):
-        backend = "cu" + str(torch.version.cuda).replace(".", "")
-        return f"Compiling needs the Triton that comes with PyTorch. To get it, {reinstall(backend)}"
+        return f"Compiling needs the Triton that comes with PyTorch. To get it, {reinstall(own_backend())}"
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         fix = "Install your Python's headers (on Debian, python3-dev), or use a Python from uv or conda."
         return f"Compiling needs Python.h. {fix} {otherwise}"

@@ -19,7 +19,7 @@ def in_words(hours: float) -> str:
     if hours >= 48:
         return f"{hours / 24:,.0f} days"
     if hours >= 1.5:
-        return f"{hours:.0f} hours"
+        return f"{hours:.2g} hours"
     return f"{60 * hours:.0f} minutes"
 
 
