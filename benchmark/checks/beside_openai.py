@@ -94,13 +94,13 @@ def draw_measures(logs: list[Log]) -> Figure:
 
 
 def draw_returns(logs: list[Log]) -> Figure:
-    """Only the train return, with a panel for each game."""
+    """Only the train return of one PPO run on each game, with a panel for each."""
     games = list_games(logs)
     figure = Figure(figsize=(4.2 * len(games), 3.1), layout="constrained")
     [axes] = figure.subplots(1, len(games), squeeze=False)
     keys: Keys = {}
     for game, ax in zip(games, axes):
-        keys |= draw_ours(ax, logs, game, "train_return")
+        keys["our PPO (one seed)"] = draw_ours(ax, logs, game, "train_return")["ppo"]
         keys |= draw_published(ax, game, "train_return")
         ax.set(title=f"{game}, 200 easy levels", xlabel="steps")
 
@@ -120,7 +120,7 @@ def read_kept_logs(folder: Path) -> list[Log]:
 
 def main(folder: tyro.conf.Positional[Path]) -> None:
     logs = read_kept_logs(folder)
-    ppo = [Log("our PPO (one seed)", log.game, log.rows) for log in logs if log.method == "ppo"]
+    ppo = [log for log in logs if log.method == "ppo"]
     if not ppo:
         sys.exit(f"error: {folder} holds no log of PPO with a name like starpilot_ppo_gpu.csv")
 

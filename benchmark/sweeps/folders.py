@@ -118,6 +118,12 @@ def status_of_own_run(module: Any, args: Any, run_dir: Path, state: dict[str, An
     return Status.TO_TRAIN, ""
 
 
+def examine_settings(request: Request, module: Any, state: dict[str, Any]) -> Finding:
+    args = read_args(module, request)
+    status, reason = status_of_own_run(module, args, request.run_dir, state)
+    return Finding(request, status, module, args, reason)
+
+
 def examine(request: Request, keep_other_code: bool = False) -> Finding:
     """Checks the request's flags too. It writes nothing."""
     module = module_of(request.script)
@@ -135,11 +141,14 @@ def examine(request: Request, keep_other_code: bool = False) -> Finding:
     if module is None:
         return Finding(request, Status.TO_TRAIN)
 
-    # A run goes on with the defaults that it began with, since the user has not asked for today's.
-    request = with_defaults(request, module, config.get("defaults", {}) | config.get("old_defaults", {}))
-    args = read_args(module, request)
-    status, reason = status_of_own_run(module, args, request.run_dir, state)
-    return Finding(request, status, module, args, reason)
+    # The scripts let a run of format 1 or 2 go on with its release's defaults, so the sweep must expect those.
+    request = with_defaults(request, module, config.get("old_defaults", {}))
+    finding = examine_settings(request, module, state)
+    if finding.status is Status.OTHER_RUN:  # perhaps only because a default has changed since it finished
+        as_it_was = examine_settings(with_defaults(request, module, config.get("defaults", {})), module, state)
+        if as_it_was.status is Status.FINISHED:
+            return as_it_was
+    return finding
 
 
 def set_aside(run_dir: Path, out: Path) -> Path:

@@ -21,11 +21,12 @@ DEFAULT_MINUTES = "720"
 MEMORY_GB = 16
 PPG_MEMORY_GB = 32  # it keeps 6.4 GB of frames, and maps as much again while it resumes
 
-# At Slurm's warning a script finishes its iteration and then saves. That can take minutes: the first iteration
-# compiles, PPG's may hold an auxiliary phase and write 6.4 GB, and a dual agents' takes eight minutes on two CPU cores.
+# At Slurm's warning a script finishes its iteration and then saves. That can be slow: the first iteration
+# compiles, PPG's may hold an auxiliary phase and write 6.4 GB, and on a CPU a default iteration takes minutes.
 LONGEST_WARNING_SECONDS = 900
 WARNING_SHARE = 0.25  # of a job's time, if that is less
 PATIENCE_SHARE = 0.8  # of the warning, so that the rest is left for queueing the job again
+MOST_STALLS = 3  # attempts in a row that get no further, after which a job is not queued again
 
 CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")  # these say how to reach it
 RIVALS = {  # sbatch options that cannot stand beside one of our defaults
@@ -71,12 +72,19 @@ def ignore_warning() -> None:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
 
 
+def has_stalled(reached: tuple[int, ...]) -> bool:
+    """As when an iteration takes longer than the warning, in a job that is too short for a regular checkpoint."""
+    earlier = reached[:-MOST_STALLS]
+    return bool(earlier) and max(reached) == max(earlier)
+
+
 class Task:
     """What a node runs: the job's command, as a child process."""
 
-    def __init__(self, job: Job, patience: float) -> None:
+    def __init__(self, job: Job, patience: float, reached: tuple[int, ...] = ()) -> None:
         self.job = job
         self.patience = patience
+        self.reached = reached  # the step that each earlier attempt had logged at its end
         self.process: subprocess.Popen | None = None
 
     def __call__(self) -> int:
@@ -90,14 +98,19 @@ class Task:
             sys.exit(1)  # preempted or cancelled: leave no result, as Slurm may run this task again
         return self.process.returncode
 
-    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission | None:
         """Called by submitit at Slurm's warning. A script that outlasts our patience keeps its last checkpoint."""
         if self.process:
             self.process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(timeout=self.patience)
             self.process.kill()
-        return submitit.helpers.DelayedSubmission(Task(self.job, self.patience))
+
+        reached = (*self.reached, self.job.logged_steps())
+        if self.job.steps and has_stalled(reached):
+            print("error: the run gets no further within a job's time. Raise --sbatch time.", file=sys.stderr)
+            return None
+        return submitit.helpers.DelayedSubmission(Task(self.job, self.patience, reached))
 
 
 @contextlib.contextmanager

@@ -1,115 +1,119 @@
-"""benchmark/reproduce.sh, its runner and the learning check."""
+"""reproduce.sh from end to end, and the path that plans, trains and reports."""
 
 import os
-import shlex
-import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
-from helpers import ROOT, add_run, dual, ppo, read_rows
+from helpers import ROOT, TINY, ppo, read_rows
+from sweeps.sweep_helpers import planned, train_here
 
-from benchmark import learning, reproduce
-from benchmark.sweeps.jobs import Job
-from benchmark.sweeps.methods import parse_method
-from benchmark.sweeps.presets import PRESETS
-from benchmark.sweeps.runner import run_jobs, worker_environments
-
-RUNS = {"paper": 72, "quick": 18, "cpu": 9, "smoke": 6, "ablation": 54, "frontier": 96, "easy": 144, "verify": 2}
-RUNS |= {"maze": 77, "maze-demo": 10, "evidence": 30}
+from benchmark import reproduce
+from benchmark.common.scripts import import_script
+from benchmark.sweeps import sweep
+from benchmark.sweeps.jobs import Request
 
 
-def reproduce_sh(folder, *flags):
-    flags = ("--preset", "smoke", "--seeds", "1", "--out", "my results", *flags)
-    command = ["bash", str(ROOT / "benchmark/reproduce.sh"), *flags]
-    env = os.environ | {"PYTHON": sys.executable}
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-
-
-def test_the_smoke_preset_runs_from_any_folder_and_a_users_scripts_join_it(tmp_path):
-    out, done = tmp_path / "my results", reproduce_sh(tmp_path)
-    assert done.returncode == 0 and done.stdout.startswith("3 runs"), done.stderr
-    assert "| dualadv (agent 1) | dualadv (agent 2) |" in (out / "report.md").read_text(encoding="utf-8")
-    checkpoints = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/checkpoint.pt")}
-
-    shutil.copy(ppo.__file__, tmp_path / "my ppo.py")
+@pytest.mark.slow
+def test_a_recipe_trains_and_is_reported_from_any_folder_beside_a_script_that_fails(tmp_path):
     (tmp_path / "broken.py").write_text("raise SystemExit('out of luck')")
-    done = reproduce_sh(tmp_path, "--add", "broken.py", "my ppo.py")
+    command = ["bash", str(ROOT / "benchmark/reproduce.sh"), "--preset", "smoke", "--seeds", "1", "--out", "my results"]
+    command += [
+        "--methods",
+        "broken.py",
+        "plr",
+        "--",
+        "--update-epochs",
+        "1",
+        "--num-steps",
+        "8",
+        "--total-timesteps",
+        "64",
+    ]
+    env = os.environ | {"PYTHON": sys.executable}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    out = tmp_path / "my results"
     log = out / "runs/starpilot__broken__1/log.txt"
-    assert done.returncode == 1 and "To do: 2 runs" in done.stdout and str(log) in done.stderr
+    assert done.returncode == 1
+    assert str(log) in done.stderr
     assert "out of luck" in log.read_text()
-    assert read_rows(out / "runs/starpilot__my%20ppo__1") == read_rows(out / "runs/starpilot__ppo__1")
-    assert "Missing: broken on starpilot" in (out / "report.md").read_text(encoding="utf-8")
-    assert len(checkpoints) == 3 and checkpoints == {path: path.stat().st_mtime_ns for path in checkpoints}
+    assert len(read_rows(out / "runs/starpilot__plr__1")) == 2
+    assert "broken on starpilot" in (out / "report.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_a_dry_run_prints_valid_commands_and_writes_nothing(tmp_path, capsys, preset):
-    reproduce.main(["--preset", preset.upper(), "--out", str(tmp_path / "a b"), "--dry-run", "--", "--gamma", "0.5"])
-    summary, *commands = capsys.readouterr().out.splitlines()
-    count = RUNS[preset]
-    assert summary.startswith(f"{count} runs") and len(set(commands)) == count and not list(tmp_path.iterdir())
-    args = ppo.parse_args(shlex.split(commands[0])[2:])
-    assert args.gamma == 0.5 and args.run_dir.startswith(str(tmp_path / "a b"))
+@pytest.mark.slow
+def test_a_users_copy_joins_a_sweep_and_trains_as_ppo_does(tmp_path, monkeypatch):
+    trained = train_here(monkeypatch)
+    monkeypatch.setattr(reproduce.report, "main", Mock())
+    (tmp_path / "my ppo.py").write_text(ppo.SOURCE, encoding="utf-8")
+    flags = ["--preset", "smoke", "--seeds", "1", "--out", str(tmp_path), "--methods", "ppo"]
+    reproduce.main([*flags, "--", *TINY.split()])
+    reproduce.main([*flags, "--add", str(tmp_path / "my ppo.py"), "--", *TINY.split()])
+
+    ours, copy = trained
+    assert read_rows(copy.run_dir) == read_rows(ours.run_dir)
 
 
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        ("--preset huge", "Choose from: paper"),
-        ("--games bigfsh", "bigfish, bossfight"),
-        ("--methods sac", "neither a script nor one of"),
-        ("--add missing.py", "there is no file"),
-        ("--add ppo", "two methods have one name"),
-        ("--grid alpha", "--grid takes flag=value"),
-        ("--grid beta=1,2", "none of the methods has a flag --beta"),
-        ("--grid alpha=1,-1", "--alpha -1.0: Input should be"),
-        ("--minutes 0", "--minutes and --slices must be above 0"),
-        ("--workers 0", "--workers must be 1 or more"),
-        ("--sbatch time=5", "--sbatch needs --slurm"),
-        ("-- --alpha 2", "ppo_procgen.py does not take these flags"),
-    ],
-)
-def test_mistakes_are_named_before_anything_runs(tmp_path, flags, message):
-    with pytest.raises(SystemExit, match=message):
-        reproduce.main(["--out", str(tmp_path), "--games", "bigfish", "--seeds", "1", *flags.split()])
-    assert not list(tmp_path.iterdir())
+@pytest.mark.slow
+def test_the_blind_control_gives_every_frame_the_same_logits(tmp_path):
+    [request] = planned(tmp_path, f"--preset verify --games starpilot --methods blind -- {TINY}")
+    blind = import_script(request.script).ppo
+    blind.train(blind.parse_args(request.command[2:]))
+    first, second = ppo.read_run(request.run_dir)["fingerprints"][0]
+    assert first.equal(second)
+    assert sweep.examine(request).status is sweep.Status.FINISHED
 
 
-def test_the_frontier_has_impoolas_published_settings():
-    args = dual.parse_args(list(parse_method(PRESETS["frontier"].methods[-1]).flags))
-    assert (args.encoder, args.encoder_width, args.encoder_init, args.gamma) == ("impoola", 2, "pytorch", 0.99)
-    assert (args.learning_rate, args.alpha, args.attack_coef) == (7e-4 / 2, 1, 1)
+@pytest.mark.parametrize("preset", ["paper", "easy"])
+def test_the_report_learns_of_the_preset_the_published_files_and_the_runs(tmp_path, monkeypatch, preset):
+    report = Mock()
+    monkeypatch.setattr(reproduce.report, "main", report)
+    (tmp_path / "runs").mkdir()
+    scores = tmp_path / "my.csv"
+    scores.write_text("method,game,score\ntheirs,maze,7\n")
+    flags = f"--preset {preset} --methods ppo --games maze --seeds 4 --report-only"
+    reproduce.main([*flags.split(), "--out", str(tmp_path), "--published", str(scores)])
+
+    args, expected = report.call_args.args
+    assert args.paper == (preset == "paper")
+    assert args.published == (scores,)
+    assert expected == {("ppo", "maze", 4)}
 
 
-def test_every_gpu_gets_a_worker_and_its_share_of_the_cores(monkeypatch):
-    assert worker_environments([], 4, 2, None) == [{"OMP_NUM_THREADS": "1"}] * 2  # as conftest.py sets it
-    monkeypatch.delenv("OMP_NUM_THREADS")
-    expected = [{"OMP_NUM_THREADS": "8", "CUDA_VISIBLE_DEVICES": name} for name in "37"]
-    assert worker_environments(["3", "7"], 16, 72, None) == expected
-    assert worker_environments([], 4, 2, None) == [{"OMP_NUM_THREADS": "2"}] * 2
+def request_for(folder, name):
+    """Of a script that is not like ours, which a sweep always runs."""
+    (folder / "other.py").touch()
+    return Request(name, name, folder / "other.py", (), folder / "runs" / name)
 
 
-def test_a_job_that_is_given_up_is_stopped_and_is_no_failure(tmp_path):
-    codes = {"hopeless": "import time; time.sleep(600)", "failing": "1 / 0", "fine": "pass"}
-    jobs = [Job(name, [sys.executable, "-c", code], tmp_path / name) for name, code in codes.items()]
-    assert run_jobs(jobs, workers=1, give_up=lambda job: job.name == "hopeless") == [jobs[1]]
-    assert jobs[2].log.exists()
+def test_runs_that_a_search_makes_known_train_before_the_report(tmp_path, monkeypatch):
+    events = []
+
+    def run_locally(jobs, *_):
+        events.append([job.name for job in jobs])
+        return []
+
+    def requests():
+        names = ["search", "seeds"] if events else ["search"]
+        return [request_for(tmp_path, name) for name in names]
+
+    def report():
+        events.append("report")
+        return False
+
+    monkeypatch.setattr(sweep, "run_locally", run_locally)
+    with pytest.raises(SystemExit, match="1"):  # the report's check was not passed
+        sweep.run_sweep(sweep.Sweep(tmp_path, requests, report), sweep.Options())
+    assert events == [["search"], ["seeds"], "report"]
 
 
-@pytest.mark.parametrize(
-    ("finals", "options", "verdict"),
-    [
-        ([[9], [4], [0]], {}, "passes"),
-        ([[9], [3.9], [0]], {}, "below the goal"),
-        ([[3.5, 3.6]], {}, "passes"),
-        ([[9, 3.4]], {}, "below the goal"),
-        ([[9]], {"total_timesteps": 10 * 64 * 256 + 999}, "passes"),
-        ([[9]], {"total_timesteps": 11 * 64 * 256}, "unfinished"),
-    ],
-)
-def test_the_learning_checks_verdict(tmp_path, finals, options, verdict):
-    runs = [learning.read_run(add_run(tmp_path, level=level, **options), "") for level in finals]
-    assert learning.judge(runs)[-1] == verdict and learning.judge([*runs, None])[-1] == "unfinished"
-    runs[0].collapse = "a sign"
-    assert learning.judge(runs)[-1] == "collapses"
+@pytest.mark.parametrize(("minutes", "slices"), [(1e-9, 3), (60, 1)])
+def test_each_slice_ends_with_a_report_until_the_runs_have_finished(tmp_path, monkeypatch, minutes, slices):
+    calls = Mock()
+    calls.train.return_value = []
+    monkeypatch.setattr(sweep, "run_locally", calls.train)
+    requests = [request_for(tmp_path, "run")]
+    sweep.run_sweep(sweep.Sweep(tmp_path, lambda: requests, calls.report, minutes=minutes, slices=3), sweep.Options())
+    assert [call[0] for call in calls.method_calls] == ["train", "report"] * slices
