@@ -31,6 +31,7 @@ from benchmark.analysis.tables import NOT_PUBLISHED, mean_and_deviation
 from benchmark.analysis.tasks import Protocol
 
 NAME = "beside_published"
+RLIABLE_ORDER = ("PPO", "MixReg", "UCB-DrAC", "PLR", "PPG", "IDAAC")
 ONLY_MEANS = "only means"
 PANELS_PER_ROW = 3
 CAVEAT = (
@@ -65,8 +66,9 @@ class Field:
 
 @cache
 def rliable() -> Source:
-    credit = "the runs that Agarwal et al. (2021) released with rliable, ten for each method and game"
-    return Source(credit, EASY, read_scores(DATA / "rliable_easy200_test.csv"))
+    credit = "the runs that Agarwal et al. (2021) released with rliable (ten for each method and game)"
+    scores = read_scores(DATA / "rliable_easy200_test.csv")
+    return Source(credit, EASY, {method: scores[method] for method in RLIABLE_ORDER})
 
 
 def find_field(comparison: Comparison, sources: list[Source], protocol: Protocol) -> Field | None:
@@ -91,7 +93,7 @@ def find_field(comparison: Comparison, sources: list[Source], protocol: Protocol
                 credits.append(source.credit)
     if not methods or not published:
         return None
-    return Field(protocol, methods, sorted(games), published, "; and ".join(dict.fromkeys(credits)))
+    return Field(protocol, methods, sorted(games), published, ", and from ".join(dict.fromkeys(credits)))
 
 
 def find_fields(comparison: Comparison, sources: list[Source]) -> list[Field]:

@@ -18,9 +18,12 @@ STANDARD_ERRORS = 5  # more than the usual 2, because the best of many windows i
 
 def fell_from_best(rows: pd.DataFrame, split: str = "train") -> str | None:
     """From one agent's rows of metrics.csv: how far its return fell, in words, or None if the run is not named."""
-    played = rows[(rows[f"{split}_episodes"] > 0) & rows[f"{split}_return"].notna()]
-    returns = played[f"{split}_return"].to_numpy(float)
-    episodes = played[f"{split}_episodes"].to_numpy(float)
+    returns = rows[f"{split}_return"].to_numpy(float)
+    episodes = rows[f"{split}_episodes"].to_numpy(float)
+    played = (episodes > 0) & ~np.isnan(returns)
+    returns = returns[played]
+    episodes = episodes[played]
+
     window = max(SMALLEST_WINDOW, round(FINAL_SHARE * len(returns)))
     if len(returns) < 3 * window:  # one each for the start, the best and the end
         return None

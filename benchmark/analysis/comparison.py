@@ -111,7 +111,7 @@ class Comparison:
         """Whether these runs have exactly its tasks, and are scored at its length to within an iteration."""
         iteration = max(rows["global_step"].iloc[0] for run in self.runs for rows in run.agents.values())
         has_its_length = abs(self.steps - protocol.steps) < iteration
-        return has_its_length and all(protocol.has_tasks_of(run.tasks) for run in runs)
+        return has_its_length and all(protocol.has_tasks_of(run.tasks) and run.is_from_scratch for run in runs)
 
     @cached_property
     def labels(self) -> dict[str, str]:

@@ -84,7 +84,7 @@ def find_other_tasks(runs: list[Run]) -> list[str]:
     for split in SPLITS:
         if tasks_differ(runs, split):
             tasks = "; ".join(sorted({describe(run.tasks[split]) for run in runs}))
-            warnings.append(f"The methods have different {split} tasks ({tasks}), so no {split} return is ranked.")
+            warnings.append(f"The methods have different {split} tasks ({tasks}), so not all can be ranked.")
     return warnings
 
 

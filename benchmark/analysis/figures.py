@@ -22,10 +22,12 @@ PANELS_PER_ROW = 4
 
 def published_curves(comparison: Comparison, game: str, split: str) -> pd.DataFrame | None:
     """OpenAI's runs, if all of ours on this game had their tasks."""
-    tasks = [run.tasks for run in comparison.runs if run.game == game]
-    if any(own["train"] != tasks[0]["train"] or own[split] != tasks[0][split] for own in tasks):
-        return None
-    return openai.returns(tasks[0], split, comparison.steps)
+    runs = [run for run in comparison.runs if run.game == game]
+    tasks = runs[0].tasks
+    for run in runs:
+        if run.tasks["train"] != tasks["train"] or run.tasks[split] != tasks[split] or not run.is_from_scratch:
+            return None
+    return openai.returns(tasks, split, comparison.steps)
 
 
 def published_mean(comparison: Comparison, split: str) -> pd.DataFrame | None:

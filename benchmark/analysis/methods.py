@@ -13,7 +13,7 @@ PPO_SCRIPT = "ppo_procgen.py"
 PPO_NAMES = ("ppo", "ppo_procgen")
 
 # The authors of DAAC and IDAAC chose these for each game, so runs on two games are one method even if they differ.
-TUNED_BY_GAME = ("value_epochs", "value_freq", "adv_coef", "order_coef", "classifier_width")
+TUNED_BY_GAME = ("value_epochs", "value_freq", "adv_coef", "order_coef", "order_hidden")
 
 
 def differing(runs: list[Run]) -> list[str]:

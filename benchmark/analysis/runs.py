@@ -69,6 +69,11 @@ class Run:
         return (self.path / "config.json").stat().st_mtime
 
     @property
+    def is_from_scratch(self) -> bool:
+        """A run with --init-from has had more steps than it logs, so no published result is like it."""
+        return not self.settings["init_from"]
+
+    @property
     def chooses_its_levels(self) -> bool:
         """PLR replays the levels on which it errs most, so its train return is not that of the training set."""
         return self.config["algorithm"] == CHOOSES_ITS_LEVELS

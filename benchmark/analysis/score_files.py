@@ -29,7 +29,8 @@ COLUMNS = {  # each role, with the headings that it goes by
     "split": "split",
     "run": r"(run|seed|trial|score|return)? ?\d+",
     "score": "((final|mean|average|avg) )*(test|(test )?(score|return|reward)s?)|mean|value|result",
-    "other": "|index|unnamed.*|notes?|comments?|source|sd|std|se|stdev|average|avg|total|median|iqm|train.*",
+    "other": "|index|unnamed.*|notes?|comments?|source|average|avg|total|median|iqm|train.*",
+    "deviation": "(.* )?(sd|std|se|sem|stdev|std dev|stderr)",
 }
 SUMMARY_ROW = re.compile(r"(grand |overall )?(mean|average|avg|total|median|iqm|sum|normali[sz]ed)\b.*")
 NO_SCORE = {"", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null", "none"}
@@ -116,22 +117,30 @@ def sheet_of(path: Path, lines: dict[int, list[str]], delimiter: str) -> Sheet |
         has_scores = any(NUMBER.fullmatch(cell) and not cell.isdecimal() for cell in header)
         if has_scores:  # the table has begun without a header
             return None
+        below = {line: row for line, row in rows.items() if line > number}
+        if has_a_blank_corner(header, below):
+            return Sheet(path, ["game", *header[1:]], below, delimiter)
         names_games = "game" in roles or "one game" in roles
         if names_games and sum(map(bool, header)) > 1:
-            padding = [""] * len(header)
-            below = {line: row + padding[len(row) :] for line, row in rows.items() if line > number}
             return Sheet(path, header, below, delimiter)
     return None
+
+
+def has_a_blank_corner(header: list[str], below: dict[int, list[str]]) -> bool:
+    """Whether the column of games comes first, with nothing above it."""
+    first_row = next(iter(below.values()), [""])
+    return not header[0] and game_named(first_row[0]) is not None
 
 
 def score_columns(sheet: Sheet) -> list[int]:
     """The columns of scores, by the layout."""
     if sheet.columns("one game"):
         return sheet.columns("one game")
-    if not sheet.columns("method") and sheet.columns("unknown"):
+    columns = sheet.columns("run") or sheet.columns("score")
+    is_one_method = columns and plain(sheet.header[columns[0]]) != "mean"  # a last column of means is no score
+    if not sheet.columns("method") and not is_one_method and sheet.columns("unknown"):
         return sheet.columns("unknown")
 
-    columns = sheet.columns("run") or sheet.columns("score")
     if not columns or len(sheet.columns("score")) > 1:
         problem = "needs one column named score, or a column for each run named run1, run2 and so on"
         raise ValueError(f"{sheet.path} {problem}. Its columns are: {', '.join(sheet.header)}")
@@ -141,18 +150,25 @@ def score_columns(sheet: Sheet) -> list[int]:
 def holds_scores(sheet: Sheet, line: int) -> bool:
     """Notes, a row of means, a repeated header and train returns do not."""
     row = sheet.rows[line]
-    label = sheet.cell(line, "game")
-    if row == sheet.header or SUMMARY_ROW.fullmatch(plain(label)):
+    is_note = not any(re.search(r"\d", cell) for cell in row[1:]) and not any(map(game_named, row))
+    if row == sheet.header or (is_note and not NUMBER.fullmatch(row[0])):
         return False
-    if plain(sheet.cell(line, "split")).startswith("train"):
-        return False
-    if any(row[len(sheet.header) :]):
-        raise sheet.error(line, f"{len(row)} cells, but the header has {len(sheet.header)}. Write 1.5, and not 1,5.")
-    return sum(map(bool, row)) > 1
+    if len(row) < len(sheet.header) or any(row[len(sheet.header) :]):
+        hint = "Write 1.5 and not 1,5, and give a missing score an empty cell."
+        raise sheet.error(line, f"{len(row)} cells, but the header has {len(sheet.header)}. {hint}")
+
+    label = sheet.cell(line, "game") or row[0]
+    is_summary = SUMMARY_ROW.fullmatch(plain(label))
+    return not is_summary and not plain(sheet.cell(line, "split")).startswith("train")
 
 
 def find_places(sheet: Sheet) -> Iterator[Place]:
     columns = score_columns(sheet)
+    headings = [sheet.header[column] for column in columns]
+    for heading in headings:
+        if headings.count(heading) > 1:
+            raise ValueError(f"{sheet.path} has two columns named {heading}")
+
     for line in sheet.rows:
         if not holds_scores(sheet, line):
             continue
@@ -180,20 +196,30 @@ def method_at(sheet: Sheet, line: int, heading: str) -> str:
 
 
 def read_score(sheet: Sheet, place: Place) -> float | None:
-    """None for an empty cell. Where commas do not part the cells, one in a number is its decimal point."""
+    """None for an empty cell. No return reaches 1,000, so a comma in a number is its decimal point."""
     cell = sheet.rows[place.line][place.column]
     if cell.lower() in NO_SCORE:
         return None
 
     text = DEVIATION.sub("", cell).strip().replace("−", "-").replace("–", "-")
-    if sheet.delimiter != "," or not re.search(r",\d{3}$", text):
-        text = text.replace(",", ".")
+    text = text.replace(",", ".")
     what = f"{place.method} on {place.game} is {cell!r}"
     if not NUMBER.fullmatch(text):
         raise sheet.error(place.line, f"{what}, which is not a number such as 12.5 or 12.5 ± 1.2")
     if abs(float(text)) > LARGEST_RETURN:
         raise sheet.error(place.line, f"{what}, which is far beyond any Procgen return")
     return float(text)
+
+
+def check_is_another_run(sheet: Sheet, place: Place, first: int) -> None:
+    """Only in one column of scores may a method's game come again without a seed, and then nothing else may differ."""
+    what = f"{place.method} on {place.game}"
+    if role_of(sheet.header[place.column]) != "score" or sheet.cell(place.line, "seed"):
+        raise sheet.error(place.line, f"{what} is also on line {first}. Give each run its own seed, in a column.")
+    for column in sheet.columns("unknown"):
+        if sheet.rows[place.line][column] != sheet.rows[first][column]:
+            fix = "If the rows are runs, name that column seed. If not, keep only the final scores."
+            raise sheet.error(place.line, f"{what} differs from line {first} in {sheet.header[column]}. {fix}")
 
 
 def read_scores(path: Path) -> Scores:
@@ -204,12 +230,8 @@ def read_scores(path: Path) -> Scores:
     for place in find_places(sheet):
         seed = sheet.cell(place.line, "seed")
         first = first_lines.setdefault((place.method, place.game, seed), place.line)
-        is_a_list = role_of(sheet.header[place.column]) == "score" and not seed  # of runs, which need no names
-        if first != place.line and not is_a_list:
-            problem = (
-                f"{place.method} on {place.game} is also on line {first}. Give each run its own seed, in a column."
-            )
-            raise sheet.error(place.line, problem)
+        if first != place.line:
+            check_is_another_run(sheet, place, first)
 
         score = read_score(sheet, place)
         if score is not None:

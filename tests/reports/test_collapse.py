@@ -1,78 +1,108 @@
-"""The rule that ends a collapsed run: when it does, and when it must not."""
+"""The rule that names a run which ended far below its best, on raw and noisy curves."""
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from helpers import ROOT, add_run, command_line, dual, forked, ppo, read_rows, train
+from fake_runs import add_run, edit_log
+from report_helpers import SIZE, compared, finals, warnings_of
+from simulated_curves import SPARSE_GAMES, healthy_log, simulate
 
 from benchmark.analysis import openai
-from benchmark.analysis.comparison import compare
-from benchmark.analysis.runs import find_runs
-from benchmark.sweeps.folders import has_collapsed
+from benchmark.analysis.collapse import fell_from_best
+
+MOST_FALSE_ALARMS = 0.001  # a share of healthy curves, fixed before the rule was first measured
+FALL = [0.0] * 10 + [8.0] * 10 + [2.0] * 10
 
 
-def first_sign(returns, entropies):
-    pairs = zip(returns, np.broadcast_to(entropies, len(returns)))
-    rows = [{"train_return": x, "train_episodes": 1, "entropy": entropy} for x, entropy in pairs]
-    return next(((n, sign) for n in range(len(rows) + 1) if (sign := ppo.sign_of_collapse(rows[:n]))), None)
+def log_of(returns):
+    return pd.DataFrame({"train_return": returns, "train_episodes": 1})
 
 
 def noisy(corners, seed, deviation=0.6, length=40):
     places = np.linspace(0, len(corners) - 1, length)
-    return np.interp(places, range(len(corners)), corners) + np.random.default_rng(seed).normal(0, deviation, length)
+    noise = np.random.default_rng(seed).normal(0, deviation, length)
+    return log_of(np.interp(places, range(len(corners)), corners) + noise)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_solved_task_is_no_collapse_however_low_its_entropy(seed):
-    assert first_sign(noisy([2, 8, 10, 10, 10], seed, 0.2), np.geomspace(1.38, 0.001, 40)) is None
-    assert first_sign(np.r_[0.3, noisy([1, 1], seed, 0.02)], np.r_[1.1, [0.001] * 40]) is None  # solved at once
+@pytest.mark.slow
+def test_healthy_runs_on_sparse_games_are_not_named():
+    named = []
+    for number, game in enumerate(SPARSE_GAMES):
+        for iterations, seeds in {15: 100, 40: 100, 200: 50, 3051: 6}.items():  # the last is 50M steps
+            logs = [healthy_log(game, 1 + seed % 3, iterations, [number, seed]) for seed in range(seeds)]
+            named += [bool(fell_from_best(log)) for log in logs]
+    assert np.mean(named) <= MOST_FALSE_ALARMS
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_lost_return_is_a_collapse_however_high_the_entropy(seed):
-    iteration, sign = first_sign(noisy([0.5, 4, 8, 2, 2], seed), 2.3)
-    assert 20 < iteration <= 36 and "fell from" in sign
+@pytest.mark.parametrize("iterations", [40, 100, 500])
+@pytest.mark.parametrize("curve", [[1, 8, 8, 1, 1], [1, 8, 8, 8, 8, 8, 8, 1, 1]], ids=["early", "late"])
+def test_a_sparse_run_that_loses_what_it_learned_is_named(curve, iterations):
+    assert all(fell_from_best(simulate(curve, iterations, seed)) for seed in range(5))
 
 
-def test_a_dip_or_a_flat_noisy_run_is_no_collapse():
-    assert first_sign(noisy([0.5, 6, 8, 6, 8], 0), 2.3) is None
-    assert first_sign(noisy([1, 1], 0, length=1500), 2.3) is None
-    assert first_sign(noisy([10, 4, 4, 5, 6], 0, 0.2), 2.3) is None  # the first episodes to end are the won ones
+def test_one_lucky_iteration_is_no_best():
+    assert fell_from_best(log_of([0] * 9 + [0.04] + [0] * 5)) is None
 
 
-def test_no_real_run_that_learned_is_stopped():
-    for _, run in openai.read("first_million").groupby(["env_id", "run"]):
-        assert first_sign(run["train_return"].to_numpy(), run["entropy"].to_numpy()) is None
-    for _, run in openai.read("returns").query("split == 'train'").iterrows():
-        assert first_sign(run["1":].to_numpy(float), 1.0) is None
-    run = pd.read_csv(ROOT / "docs/figures/verify/starpilot_ppo.csv")
-    assert first_sign(run["train_return"].to_numpy(), run["entropy"].to_numpy()) is None
+@pytest.mark.parametrize(
+    "corners",
+    [
+        pytest.param([2, 8, 10, 10, 10], id="solved"),
+        pytest.param([0.5, 6, 8, 6, 8], id="a dip"),
+        pytest.param([0, 3, 3, 0, 0, 5, 10], id="forgoes a quick reward"),
+        pytest.param([1, 10, 10, 7, 7], id="keeps most"),
+        pytest.param([10, 4, 4, 4, 4], id="the first episodes to end are the won ones"),
+        pytest.param([1, 1], id="never learns"),
+        pytest.param([20, 23, 23, 20, 20], id="loses a small rise"),
+    ],
+)
+def test_these_are_not_named(corners):
+    assert not any(fell_from_best(noisy(corners, seed, 0.2)) for seed in range(5))
 
 
-def test_a_rigid_policy_that_has_won_nothing_is_a_collapse_unless_it_began_so():
-    assert "entropy fell to 0.010" in first_sign(noisy([1, 1], 0), np.r_[2.7, [0.01] * 39])[1]
-    assert first_sign(noisy([9, 9], 0), 0.01) is None  # as under --init-from
+@pytest.mark.parametrize("corners", [[0.5, 4, 8, 8, 2, 2], [-500, -90, -90, -500, -500]])
+def test_a_lost_return_is_named(corners):
+    assert all(fell_from_best(noisy(corners, seed)) for seed in range(5))
 
 
-def test_eq_19_as_printed_stops_with_its_checkpoint_and_can_be_told_to_go_on(tmp_path):
-    flags = "--env-id benchmark.maze.env:Maze-v0 --attack-divergence kl --update-order alternate --no-bf16"
-    flags += " --num-envs 8 --update-epochs 3 --learning-rate 5e-3 --total-timesteps 3200"
-    status, output = forked(dual, command_line(dual, tmp_path, flags))
-    step = torch.load(tmp_path / "checkpoint.pt")["global_step"]
-    assert status == 1 and "has collapsed: its" in output and int(read_rows(tmp_path)[-1]["global_step"]) == step < 3200
-    assert has_collapsed(tmp_path) and "had collapsed at" in compare(find_runs(tmp_path)[0]).warnings[0]
-    with pytest.raises(dual.RunError, match="has collapsed"):
-        train(dual, tmp_path, flags)
-    rows = train(dual, tmp_path, f"{flags} --no-stop-on-collapse --total-timesteps {step + 64}")
-    assert int(rows[-1]["global_step"]) == step + 64 and not has_collapsed(tmp_path)
+def test_the_words_give_the_best_and_the_last_tenth():
+    assert fell_from_best(log_of(FALL)) == "its train return fell from 8.00 to 2.00"
 
 
-def test_a_stopped_run_counts_against_its_method_and_shortens_no_other(tmp_path):
+def test_none_of_openais_runs_is_named():
+    logs = [log_of(run["train_return"]) for _, run in openai.read("first_million").groupby(["env_id", "run"])]
+    logs += [log_of(curve) for curve in openai.read("returns").loc[:, "1":].to_numpy()]
+    assert not any(map(fell_from_best, logs))
+
+
+def test_the_report_names_the_run_and_scores_what_it_logged(tmp_path):
+    edit_log(add_run(tmp_path, iterations=30), train_return=FALL)
+    comparison = compared(tmp_path)
+    assert comparison.warnings == [
+        "ppobigfish10 ended far below its best, at 491,520 steps: its train return fell from 8.00 to 2.00."
+    ]
+    assert finals(comparison, "ppo", "train") == [2]
+
+
+def test_either_agent_can_be_the_one(tmp_path):
+    returns = np.column_stack([np.full(30, 8.0), FALL])
+    edit_log(add_run(tmp_path, "dualadv", level=[0, 0], iterations=30), train_return=returns.flatten())
+    assert "ended far below its best" in warnings_of(tmp_path)
+
+
+def test_plr_is_judged_by_its_test_return(tmp_path):
+    run = add_run(tmp_path, "plr", iterations=30)
+    edit_log(run, train_return=FALL)
+    assert warnings_of(tmp_path) == ""
+    edit_log(run, test_return=FALL)
+    assert "its test return fell" in warnings_of(tmp_path)
+
+
+def test_a_run_that_the_old_rule_stopped_is_unfinished_and_is_not_filled_in(tmp_path):
     add_run(tmp_path, seed=1, level=[8.0], iterations=100)
-    path = add_run(tmp_path, seed=2, iterations=30, total_timesteps=100 * 64 * 256) / "metrics.csv"
-    pd.read_csv(path).assign(train_return=[0] * 10 + [8] * 10 + [2] * 10).to_csv(path, index=False)
-    comparison = compare(find_runs(tmp_path)[0])
-    scores = comparison.select(split="train")
-    assert comparison.steps == 100 * 64 * 256 and "its last returns stand" in " ".join(comparison.warnings)
-    assert scores["final"].tolist() == [8, 2] and scores["whole_run"].tolist() == pytest.approx([8, 2.4])
+    edit_log(add_run(tmp_path, seed=2, iterations=30, total_timesteps=100 * SIZE), train_return=FALL)
+    comparison = compared(tmp_path)
+    assert comparison.steps == 100 * SIZE
+    assert finals(comparison, "ppo", "train") == [8]
+    assert "ppobigfish21 is left out: it is unfinished" in " ".join(comparison.warnings)
+    assert "ppobigfish21 ended far below its best" in " ".join(comparison.warnings)

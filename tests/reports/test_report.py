@@ -1,150 +1,275 @@
-"""The report, on runs with made-up returns."""
+"""The report's page, files and figures, on runs with made-up returns."""
 
 import itertools
 import json
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import add_run
+from fake_runs import add_run, edit_config, edit_log
+from matplotlib.colors import to_rgb
+from report_helpers import HARD, compared, last_values, legend, openai_bands, read, write
 
 from benchmark import report
-from benchmark.analysis import intervals, markup
-from benchmark.analysis.comparison import compare
-from benchmark.analysis.curves import read_metrics
-from benchmark.analysis.page import scores_table
-from benchmark.analysis.runs import find_runs
+from benchmark.analysis import aggregates, colours, evaluations, figures, latex, markup, tables
+from benchmark.analysis.output import Output
 
-SIZE = 64 * 256
-PAPER = {"num_envs": 5000, "num_steps": 1000}  # ten iterations make 50M steps
-CSV = "global_step,agent,train_return,train_episodes,sps\n16,1,,0,5\n32,1,1.5,2,6\n"
+BASELINES = ("ppo", "daac", "dualadv", "drac", "ucb-drac", "mixreg", "plr", "ppg", "idaac", "dualadv-daac")
 
 
-def test_the_report_writes_every_file_and_keeps_published_numbers_apart(tmp_path):
-    for game, seed in itertools.product(("bigfish", "fruitbot"), (1, 2)):
-        add_run(tmp_path, "ppo", game, seed, [2.0 * seed], **PAPER)
-        add_run(tmp_path, "dualadv", game, seed, [8.0, 12.0], **PAPER)
+def add_two_methods(folder, **settings):
+    for seed in (1, 2):
+        add_run(folder, "ppo", "bigfish", seed, [8.0 * seed], **settings)
+        add_run(folder, "ppo", "coinrun", seed, [10.0], **settings)
+        add_run(folder, "dualadv", "bigfish", seed, [20.0, 40.0], **settings)
+        add_run(folder, "dualadv", "coinrun", seed, [5.0, 5.0], **settings)
+
+
+@pytest.fixture(scope="module")
+def usual(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("usual")
+    add_two_methods(folder)
+    return write(folder)
+
+
+def test_the_page_leads_with_final_test_return_train_return_and_gap(usual):
+    first_table = re.search(r"(?m)(^\|.*\n)+", usual.page)[0].splitlines()
+    assert first_table[0] == "| method | test return | train return | gap (train − test) |"
+    assert first_table[2] == "| ppo | 0.075 [0.050, 0.100] | 0.650 [0.600, 0.700] | 0.575 [0.550, 0.600] |"
+
+
+def test_the_gap_on_a_game_is_train_less_test_for_each_seed(usual):
+    assert "| bigfish | 6.00 ± 2.83 | 10.00 ± 0.00 | 20.00 ± 0.00 |" in usual.page.partition("Final gap")[2]
+
+
+def test_names_say_what_they_show(usual):
+    assert set(usual.figures) == {"test_curves", "train_curves", "normalised_curves", "intervals", "profiles"}
+    assert not re.search(r"(?i)figure ?\d|table ?1|\(s\)", usual.page)
+
+
+def test_each_curve_plots_its_own_split_game_and_method(usual):
+    test, train = usual.figures["test_curves"].axes, usual.figures["train_curves"].axes
+    assert [ax.get_title() for ax in test] == ["bigfish", "coinrun"]
+    assert last_values(test[0]) == {"ppo": 6, "dualadv (agent 1)": 10, "dualadv (agent 2)": 20}
+    assert last_values(train[1]) == {"ppo": 10, "dualadv (agent 1)": 5, "dualadv (agent 2)": 5}
+    normalised = [last_values(ax)["ppo"] for ax in usual.figures["normalised_curves"].axes]
+    assert normalised == [(12 / 40 + 1) / 2, (6 / 40 + 0) / 2]
+
+
+def test_intervals_and_profiles_plot_their_scores(usual):
+    test_mean, *_, train_optimality_gap = usual.figures["intervals"].axes
+    assert test_mean.lines[0].get_xdata() == pytest.approx([0.075])
+    assert test_mean.patches[0].get_bbox().intervalx == pytest.approx([0.05, 0.1])
+    assert train_optimality_gap.lines[0].get_xdata() == pytest.approx([0.35])
+    thresholds, shares = usual.figures["profiles"].axes[1].lines[0].get_data()
+    assert np.interp([0.1, 0.3, 0.9], thresholds, shares).tolist() == [1, 0.75, 0.5]
+
+
+@pytest.mark.slow
+def test_the_papers_report_has_its_names_and_keeps_its_numbers_apart(tmp_path):
+    add_two_methods(tmp_path, **HARD)
+    written = write(tmp_path, paper=True)
+    assert {"figure1", "figure5", "figure6"} < set(written.figures)
+    assert last_values(written.figures["figure5"].axes[0])["ppo"] == 6
+    assert len(openai_bands(written.figures["figure1"])) == 2
+    assert re.search("(?m)^## .*", written.page)[0] == "## Table 1: whole-run returns"
+    assert "No run is missing or unequal" in written.page
+
+    row = "| bigfish | 6.00 ± 2.83 | 10.00 ± 0.00 | 20.00 ± 0.00 | 0.485 | 1.193 | 7.904 | 8.117 |"
+    assert row in written.page
+    assert row in read(tmp_path / "table1.md")
+    assert r"10.00 $\pm$ 0.00 & \textbf{\boldmath 20.00 $\pm$ 0.00} & 0.485" in read(tmp_path / "table1.tex")
+    table = pd.read_csv(tmp_path / "table1.csv").query("game == 'bigfish' and split == 'test' and agent != 2")
+    assert table.groupby("source")["mean"].agg(set).to_dict() == {
+        "measured": {6, 10},
+        "published": {0.485, 1.193, 7.904, 8.117},
+    }
+
+
+@pytest.mark.slow
+def test_every_figure_on_the_page_is_written_even_with_awkward_methods(tmp_path):
+    for method in ("ppo", "plr", "daac", "ppg"):
+        add_run(tmp_path, method)
+    add_run(tmp_path, exp_name=r"_a $\x^{2$")
     report.main(report.Args(tmp_path))
-    for number in "156":
-        assert (tmp_path / f"figure{number}.png").read_bytes()[1:4] == b"PNG"
-        assert (tmp_path / f"figure{number}.pdf").read_bytes()[1:4] == b"PDF"
-    page = (tmp_path / "report.md").read_text(encoding="utf-8")
-    assert "No run is missing or unequal" in page and "simultaneous updates, with the attack" in page
-    row = "| bigfish | 1.50 ± 0.71 | 4.00 ± 0.00 | 6.00 ± 0.00 | 0.485 | 1.193 | 7.904 | 8.117 |"
-    assert row in page and row in (tmp_path / "table1.md").read_text(encoding="utf-8") and "published: PPO" in page
-    assert r"bigfish & 1.50 $\pm$ 0.71 & 4.00 $\pm$ 0.00 & \textbf{\boldmath 6.00 $\pm$ 0.00} & 0.485" in (
-        tmp_path / "table1.tex"
-    ).read_text(encoding="utf-8")
-    table = pd.read_csv(tmp_path / "table1.csv").query("game == 'bigfish' and method in ('ppo', 'PPO')")
-    assert table.groupby("source")["mean"].agg(sorted).to_dict() == {"measured": [1.5, 1.5, 3, 3], "published": [0.485]}
+    names = re.findall(r"\]\((\w+)\.png\)", read(tmp_path / "report.md"))
+    assert len(names) == 5
+    assert {(tmp_path / f"{name}.png").read_bytes()[1:4] for name in names} == {b"PNG"}
+    assert {(tmp_path / f"{name}.pdf").read_bytes()[1:4] for name in names} == {b"PDF"}
 
 
-def test_short_episodes_do_not_weigh_more_in_the_whole_run_mean(tmp_path):
-    path = add_run(tmp_path, iterations=20) / "metrics.csv"
-    columns = {"train_return": [0] * 10 + [10] * 9 + [20], "train_episodes": [1000] * 10 + [3] * 9 + [1]}
-    pd.read_csv(path).assign(**columns).to_csv(path, index=False)
-    [score] = compare(find_runs(tmp_path)[0]).select(split="train").itertuples()
-    assert (score.whole_run, score.final) == (110 / 20, (3 * 10 + 20) / 4)
-
-
-def test_the_agents_of_a_run_count_as_one_seed(tmp_path):
-    add_run(tmp_path, "dualadv", level=[8.0, 24.0])
+@pytest.mark.slow
+def test_plrs_train_return_and_gap_are_shown_nowhere(tmp_path):
     add_run(tmp_path, "ppo")
-    assert "| dualadv | 0.200 | 0.400 | 1.00 | 1.00 |" in scores_table(compare(find_runs(tmp_path)[0]), "final", "ppo")
+    edit_log(add_run(tmp_path, "plr"), train_return=34.5, test_return=3)
+    written = write(tmp_path)
+    assert "| plr | 3.00 | not comparable | not comparable |" in written.page
+    assert "PLR's train return is over the levels that it chose" in written.page
+    for path in [*tmp_path.glob("*.md"), *tmp_path.glob("*.csv"), *tmp_path.glob("*.tex")]:
+        assert not re.search(r"34\.5|31\.5|0\.86[23]", read(path)), path
+    assert last_values(written.figures["train_curves"].axes[0]) == {"ppo": 4, "plr": np.nan}
+
+
+@pytest.mark.slow
+def test_a_missing_number_is_explained(tmp_path):
+    add_run(tmp_path, "ppo", "bigfish")
+    add_run(tmp_path, "ppo", "maze")
+    edit_log(add_run(tmp_path, "daac", "bigfish"), test_return=np.nan, test_episodes=0)
+    page = write(tmp_path).page
+    assert "| bigfish | 2.00 | no episodes |\n| maze | 2.00 | no runs |" in page
+    assert "No episodes: no episode ended in the steps that are scored." in page
+    assert not re.search(r"\| (–|n/a|nan) \|", page)
+
+
+@pytest.mark.slow
+def test_methods_are_chosen_ordered_and_renamed(tmp_path):
+    for method in ("ppo", "daac", "distill"):
+        add_run(tmp_path, method)
+    written = write(tmp_path, methods=("DAAC", "ppo"), rename={"ppo": "Plain"}, baseline="ppo", titles=False)
+    assert "| game | daac | Plain |\n" in written.page
+    assert "P(better than Plain)" in written.page
+    assert "| distill" not in written.page
+    assert {figure.get_suptitle() for figure in written.figures.values()} == {""}
 
 
 @pytest.mark.parametrize(
-    ("odd_one", "warning", "steps"),
+    ("options", "message"),
     [
-        (dict(seed=2, iterations=7), "cut to 114,688", 7),
-        (dict(seed=2, iterations=2), "left out: it is unfinished or too short", 10),
-        (dict(seed=2, total_timesteps=20 * SIZE), "unfinished: 163,840 of 327,680", 10),
-        (dict(seed=1), "repeats the seed", 10),
-        (dict(seed=2, gamma=0.9), "differ in gamma, so they are shown apart", 10),
-        (dict(method="daac", seed=2), "Missing: ppo on bigfish, seed 2", 10),
-        (dict(method="daac", num_levels=0), "played different levels", 10),
-        (dict(method="daac", game="maze"), "Normalised scores leave out", 10),
+        ({"methods": ("sac",)}, "--methods 'sac' is not one of the methods: ppo, daac"),
+        ({"games": ("pong",)}, "--games 'pong' is not one of the runs' games: bigfish"),
+        ({"baseline": "sac"}, "--baseline 'sac' is not one of"),
+        ({"rename": {"ppo": "daac"}}, "one name"),
+        ({"steps": 0}, "1 or more"),
+        ({"steps": 5}, "less than one iteration"),
+        ({"steps": 10**9}, "more than the longest run has"),
     ],
 )
-def test_missing_and_unequal_runs_are_flagged(tmp_path, odd_one, warning, steps):
-    add_run(tmp_path)
-    assert compare(find_runs(tmp_path)[0]).warnings == []
-    add_run(tmp_path, **odd_one)
-    comparison = compare(find_runs(tmp_path)[0])
-    assert warning in " ".join(comparison.warnings) and comparison.steps == steps * SIZE
+def test_a_bad_option_gets_the_cause(tmp_path, options, message):
+    add_run(tmp_path, "ppo")
+    add_run(tmp_path, "daac")
+    with pytest.raises(SystemExit, match=message):
+        write(tmp_path, **options)
 
 
-@pytest.mark.parametrize("newer", [0, 1])
-def test_of_two_equal_runs_the_newer_counts(tmp_path, newer):
-    for number, level in enumerate((1.0, 9.0)):
-        path = add_run(tmp_path, level=[level]) / "config.json"
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"started": 1000 + (number == newer)}))
-    comparison = compare(find_runs(tmp_path)[0])
-    assert comparison.select(split="train")["final"].tolist() == [(1, 9)[newer]]
-    assert "which is newer" in comparison.warnings[0]
+@pytest.mark.slow
+def test_a_grid_is_ordered_by_number_and_plotted(tmp_path):
+    values = ["-1", "1e-3", "0.3", "0.25", "2", "10"]
+    for value in values:
+        add_run(tmp_path, exp_name=f"ppo coef={value}", level=[float(value)])
+    add_run(tmp_path, "daac")
+    ax = write(tmp_path).figures["grid"].axes[1]
+    ordered = sorted(values, key=float)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ordered
+    assert ax.lines[0].get_ydata() == pytest.approx([float(value) / 40 for value in ordered])
 
 
-def test_an_unreadable_run_is_named_and_the_rest_are_reported(tmp_path):
-    add_run(tmp_path)
-    (add_run(tmp_path, seed=2) / "config.json").write_text("{")
-    with pytest.raises(SystemExit, match="leaves out 1 unreadable"):
-        report.main(report.Args(tmp_path))
-    assert re.search("A run is left out: .*config.json", (tmp_path / "report.md").read_text(encoding="utf-8"))
+@pytest.mark.parametrize("gap", [None, {"value": None, "low": None, "high": None}])
+def test_an_evaluation_may_have_no_gap(tmp_path, gap):
+    number = {"value": 2, "low": 1, "high": 3}
+    agent = {"agent": 1, "gap": gap, "policy_shift": {}}
+    agent |= dict.fromkeys(("train_return", "unseen_return", "entropy"), number)
+    evaluation = {"global_step": 1000, "episodes": 5, "agents": [agent]}
+    (add_run(tmp_path) / "evaluation.json").write_text(json.dumps(evaluation))
+    comparison = compared(tmp_path)
+    section = evaluations.evaluations_section(comparison.runs, comparison.labels)
+    assert "| 1,000 | 5 | 2.00 [1.00, 3.00] | 2.00 [1.00, 3.00] | no gap |" in section[-1]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        CSV + "48,1,7",
-        "\ufeff" + CSV.replace("\n", "\r\n").strip(),
-        CSV.replace("32,", "3.2E+01,") + ",,,,\n\n",
-        re.sub(r"[\w.]+", r'"\g<0>"', CSV),
-        "\n".join(CSV.splitlines()[i] for i in (0, 2, 1)),
-    ],
-)
-def test_a_cut_or_resaved_log_reads_the_same(tmp_path, text):
-    (tmp_path / "metrics.csv").write_bytes(text.encode())
-    np.testing.assert_equal(read_metrics(tmp_path / "metrics.csv").values, [[16, 1, np.nan, 0, 5], [32, 1, 1.5, 2, 6]])
+def test_runs_of_wpo_spo_get_their_own_page(tmp_path):
+    for seed in (1, 2, 3):
+        run = add_run(tmp_path, "wpo_spo", seed=seed, level=[seed**2])
+        settings = {"exp_name": "wpo_spo", "algo": "spo", "env_id": "Taxi-v4", "seed": seed}
+        settings |= {"total_timesteps": 163_840, "num_envs": 64, "num_steps": 256}
+        edit_config(run, algorithm="wpo_spo", settings=settings)
+    written = write(tmp_path)
+    assert "| Taxi-v4 | SPO | 163,840 | 3 | 4.0 (1.0 to 9.0) | 4.7 ± 2.3 | 4.7 ± 2.3 |" in written.page
+    assert last_values(written.figures["wpo_spo"].axes[0]) == {"SPO": 14 / 3}
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (CSV.replace(",", ";").encode(), "separated by commas"),
-        (CSV.encode("utf-16"), "UTF-8"),
-        (CSV.replace("1.5", '"1,5"').encode(), "line 3: train_return is '1,5'"),
-        (CSV.replace(",,0", "").encode(), "line 2: 3 fields"),
-        (CSV.replace("32", "16").encode(), "line 3: an earlier row"),
-    ],
-)
-def test_any_other_log_gets_the_cause(tmp_path, data, message):
-    (tmp_path / "metrics.csv").write_bytes(data)
-    with pytest.raises(ValueError, match=message):
-        read_metrics(tmp_path / "metrics.csv")
+# ---------------------------------------------------------------------------------------------------------- colours
 
 
+def test_a_method_keeps_its_colour_whatever_else_is_shown(tmp_path):
+    names = [f"mine{number}" for number in range(8)]  # so many that two want one colour
+    for started, name in enumerate(names, 1):
+        edit_config(add_run(tmp_path, name), started=started)
+    before = compared(tmp_path).colours
+
+    for name in ("ppo", "another"):
+        edit_config(add_run(tmp_path, name), started=100)
+    assert before.items() < compared(tmp_path).colours.items()
+    assert compared(tmp_path, methods=("mine7",), rename={"mine7": "Ours"}).colours == {"Ours": before["mine7"]}
+
+
+def test_one_method_has_one_colour_in_all_its_spellings():
+    for spellings in (("ucb-drac", "ucb_drac_procgen", "UCB-DrAC"), ("dualadv", "ppo_dualadv_procgen")):
+        assert len({colours.assign_colours([name])[name] for name in spellings}) == 1
+
+
+@pytest.mark.parametrize("names", [BASELINES, [f"mine{number}" for number in range(10)]], ids=["ours", "a user's"])
+def test_ten_methods_and_three_agents_can_be_told_apart(tmp_path, names):
+    for name in names[1:]:
+        add_run(tmp_path, name)
+    add_run(tmp_path, names[0], level=[1.0, 2.0, 3.0])
+    lines = figures.games_figure(compared(tmp_path), "test").axes[0].lines
+    assert len({line.get_linestyle() for line in lines[:3]}) == 3
+    assert len({line.get_marker() for line in lines}) == 10
+
+    shades = np.array([to_rgb(line.get_color()) for line in lines[2:]])
+    assert min(np.linalg.norm(first - second) for first, second in itertools.combinations(shades, 2)) > 0.2
+
+
+# ----------------------------------------------------------------------------------------------------- a user's text
+
+
+@pytest.mark.slow
 def test_a_method_name_stays_text(tmp_path):
-    add_run(tmp_path, exp_name=r"=a|b_c & $\x^{2}$ <i>")
-    report.main(report.Args(tmp_path))
-    assert r"| =a\|b_c &amp; \$\\x^{2}\$ &lt;i&gt; |" in (tmp_path / "report.md").read_text(encoding="utf-8")
-    latex = r"=a\textbar{}b\_c \& \$\textbackslash{}x\textasciicircum{}\{2\}\$ \textless{}i\textgreater{}"
-    assert latex in (tmp_path / "table1.tex").read_text(encoding="utf-8")
-    assert pd.read_csv(tmp_path / "table1.csv")["method"][0].startswith("'=a|b_c")
-    assert markup.latex("α=1, λ=2") == r"$\alpha$=1, $\lambda$=2"
-    assert markup.markdown("_a_ *b* [c](d)") == r"\_a\_ \*b\* [c]\(d)"
+    name = r"=a|b_c & $\x^{2}$ <i>"
+    add_run(tmp_path, exp_name=name)
+    add_run(tmp_path, exp_name="_hidden")
+    written = write(tmp_path)
+    assert r"| =a\|b_c &amp; \$\\x^{2}\$ &lt;i&gt; |" in written.page
+    spelled = r"=a\textbar{}b\_c \& \$\textbackslash{}x\textasciicircum{}\{2\}\$ \textless{}i\textgreater{}"
+    assert spelled in read(tmp_path / "returns.tex")
+    assert pd.read_csv(tmp_path / "returns.csv")["method"][0] == f"'{name}"
+    assert pd.read_csv(tmp_path / "aggregates.csv")["method"][0] == f"'{name}"
+    assert legend(written.figures["test_curves"]) == [name, "_hidden"]
 
 
-def test_iqm_and_probability_of_improvement():
-    games = [np.array([0.0, 1, 2, 100]), np.array([3.0, 4, 5, -50])]
-    assert intervals.interquartile_mean(games).value == (1 + 2 + 3 + 4) / 4
-    baseline = [np.array([1.0, 50]), np.array([9.0, 9])]
-    assert intervals.probability_of_improvement(games, baseline).value == (3.5 / 8 + 0) / 2
+def test_markdowns_signs_stay_text():
+    assert markup.markdown("_a_ *b* [c](d)\n# e") == r"\_a\_ \*b\* [c]\(d) \# e"
 
 
-def test_the_bootstrap_is_stratified_and_has_the_textbook_width():
-    assert intervals.interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
-    sample = np.random.default_rng(0).normal(size=400)
-    _, low, high = intervals.mean(sample)
-    assert high - low == pytest.approx(2 * 1.96 * sample.std() / 20, rel=0.05)
-    assert intervals.mean(sample[:1]).low is None
+@pytest.mark.parametrize(
+    ("text", "spelled"),
+    [
+        ("α=1, λ=2", r"$\alpha$=1, $\lambda$=2"),
+        ("Δ ≥ 1", r"$\Delta$ $\geq$ 1"),
+        ("lr--3", "lr-{}-3"),
+        ("naïve 中", r"na\"{i}ve {[}U+4E2D{]}"),
+        ("Щя", r"{\font\x=wncyr10 at 1em\x\char87}{\font\x=wncyr10 at 1em\x\char31}"),
+    ],
+)
+def test_any_name_stays_text_in_latex(text, spelled):
+    assert latex.latex(text) == spelled
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
+def test_the_tables_compile(tmp_path, monkeypatch):
+    names = ["Δ ≥ 1", "Щит-я", "lr--3", "naïve 中", r'_a&b%#{\x}^~"|<']
+    for (level, name), seed in itertools.product(enumerate(names), (1, 2)):
+        add_run(tmp_path, seed=seed, level=[level - seed], exp_name=name)
+    monkeypatch.setattr(Output, "save", lambda *_: "")
+    tables.write_returns(compared(tmp_path), Output(tmp_path))
+    aggregates.write_aggregates(compared(tmp_path), Output(tmp_path))
+
+    body = r"\input{returns}\input{aggregates}" + " ".join(map(latex.latex, latex.SPELLINGS))
+    document = rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "paper.tex").write_text(document)
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout
+    assert b"Missing character" not in (tmp_path / "paper.log").read_bytes()
