@@ -5,6 +5,7 @@ unexport PYTHON
 
 .PHONY: train demo script test test-quick lint gpu-check gpu-candidates support recipes release setup dev
 train: setup
+	-@.venv/bin/python -m benchmark.timing.estimate "$(SCRIPT)" $(ARGS)
 	.venv/bin/python "$(SCRIPT)" $(ARGS)
 
 demo: setup
@@ -29,7 +30,7 @@ lint: dev
 gpu-check: dev
 	.venv/bin/python benchmark/gpu_check.py
 
-gpu-candidates: setup
+gpu-candidates: dev
 	.venv/bin/python benchmark/try_candidates.py
 
 # For maintainers, after a script has changed: see docs/changing_a_script.md.
