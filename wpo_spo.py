@@ -863,8 +863,8 @@ def train(given: Args) -> None:
 
 # ========================================================================================================== support
 # The algorithm ends here, and you can stop reading. Of the above, the support uses ALGORITHM, Args.check(), the task
-# and run flags, the environments' functions, make_network(), Agent, train(), and of a network what acts.
-# It reads --cost-matrix for make_network(). You can change or delete anything else.
+# and run flags, Args.cost_matrix and Args.file_costs, the functions under "environments", make_network(), Agent,
+# train(), and the parts of Table and Networks that act. You can change or delete anything else.
 
 # ----------------------------------------------------------------------------------------------------------- basics
 
@@ -1143,7 +1143,7 @@ def film_episode(camera: gym.Env, seed: int, actions: Iterable[Any]) -> bytes:
 # ------------------------------------------------------------------------------------------------------- cost files
 
 Matrix = list[list[float]]
-LARGEST_COST_FILE = 16 * 2**20  # characters, which is enough for 800 actions at full precision
+LARGEST_COST_FILE = 4 * 2**20  # characters, which is enough for 400 actions at full precision
 
 
 @dataclass
@@ -1152,16 +1152,13 @@ class Line:
 
     number: int
     cells: list[str]
-
-    @property
-    def count(self) -> int:
-        """How many of its cells are numbers."""
-        return sum(as_number(cell) is not None for cell in self.cells)
+    count: int
+    """how many of the cells are numbers"""
 
 
 def as_number(cell: str) -> float | None:
     """Reads 1.5 and 1,5. But 1,500 could be either of two numbers."""
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+    if "," in cell and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
         return None
     try:
         return float(cell.replace(",", "."))
@@ -1173,8 +1170,9 @@ def split_lines(text: str, separator: str) -> list[Line]:
     trimmed = [line.strip(",; \t") for line in text.split("\n")]
     lines = []
     for number, row in enumerate(csv.reader(trimmed, delimiter=separator, skipinitialspace=True), 1):
-        if any(row):
-            lines.append(Line(number, [cell.strip() for cell in row]))
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            lines.append(Line(number, cells, sum(as_number(cell) is not None for cell in cells)))
     return lines
 
 
@@ -1417,7 +1415,10 @@ def choose_device(cuda: bool) -> torch.device:
     except (RuntimeError, AssertionError) as error:
         release = torch.__version__.partition("+")[0]
         install = f"uv pip install --python {shlex.quote(sys.executable)} --reinstall --torch-backend auto"
-        fix = f"With uv (pip install uv), `{install} torch=={release}` installs the build that suits the driver"
+        fix = (
+            f"If this PyTorch does not suit the driver or the card, run `{install} torch=={release}`, "
+            "with cu126 in place of auto for a V100 or older (`pip install uv` provides uv)"
+        )
         raise RunError(f"the GPU cannot be used: {error!r:.160}. {fix}. Or pass --no-cuda.") from error
     return torch.device("cuda")
 
@@ -2049,10 +2050,11 @@ class Run:
         self.progress.iteration += 1
         self.write_rows()
         keep_every = self.args.keep_every
-        if keep_every and self.step % keep_every < steps_per_iteration(self.args):
+        is_kept = keep_every and self.step % keep_every < steps_per_iteration(self.args)
+        if is_kept:  # with a checkpoint, or a run that starts afresh here would inherit these networks
             self.keep_networks()
         is_due = time.monotonic() - self.saved_at >= self.args.checkpoint_interval
-        if is_due or self.signals or not self.remaining_iterations():
+        if is_due or is_kept or self.signals or not self.remaining_iterations():
             self.save()
 
         for show in self.displays:
@@ -2374,7 +2376,9 @@ def parse_args(argv: list[str] | None = None) -> Args:
     args = tyro.cli(Args, args=words, registry=flag_registry())
     if args.resume is None:
         return args
-    defaults = replace(saved_args(read_run(args.resume)["config"]), run_dir=args.resume)
+    config = read_run(args.resume)["config"]
+    require_own_script(config, local_folder(args.resume))  # even if the run has yet to train anything
+    defaults = replace(saved_args(config), run_dir=args.resume)
     return tyro.cli(Args, args=words, default=defaults, registry=flag_registry())
 
 

@@ -760,7 +760,7 @@ def settle_cost(args: Args) -> None:
 # ------------------------------------------------------------------------------------------------------- cost files
 
 Matrix = list[list[float]]
-LARGEST_COST_FILE = 16 * 2**20  # characters, which is enough for 800 actions at full precision
+LARGEST_COST_FILE = 4 * 2**20  # characters, which is enough for 400 actions at full precision
 
 
 @dataclass
@@ -769,16 +769,13 @@ class Line:
 
     number: int
     cells: list[str]
-
-    @property
-    def count(self) -> int:
-        """How many of its cells are numbers."""
-        return sum(as_number(cell) is not None for cell in self.cells)
+    count: int
+    """how many of the cells are numbers"""
 
 
 def as_number(cell: str) -> float | None:
     """Reads 1.5 and 1,5. But 1,500 could be either of two numbers."""
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+    if "," in cell and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
         return None
     try:
         return float(cell.replace(",", "."))
@@ -790,8 +787,9 @@ def split_lines(text: str, separator: str) -> list[Line]:
     trimmed = [line.strip(",; \t") for line in text.split("\n")]
     lines = []
     for number, row in enumerate(csv.reader(trimmed, delimiter=separator, skipinitialspace=True), 1):
-        if any(row):
-            lines.append(Line(number, [cell.strip() for cell in row]))
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            lines.append(Line(number, cells, sum(as_number(cell) is not None for cell in cells)))
     return lines
 
 

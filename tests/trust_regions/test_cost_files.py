@@ -81,7 +81,7 @@ def test_bad_cost_files_are_refused_with_the_place(script, text, message, tmp_pa
         read(script, tmp_path, text)
 
 
-@pytest.mark.parametrize(("size", "message"), [(200_000, "cannot be read as a table"), (2**24 + 1, "is over 16 MB")])
+@pytest.mark.parametrize(("size", "message"), [(200_000, "cannot be read as a table"), (2**22 + 1, "is over 4 MB")])
 def test_a_huge_line_or_file_is_refused(size, message, tmp_path):
     with pytest.raises(wpo_spo.RunError, match=message):
         read(wpo_spo, tmp_path, "1" * size)
