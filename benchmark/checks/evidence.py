@@ -128,7 +128,7 @@ def draw_panel(ax: Axes, table: pd.DataFrame, game: str, split: str) -> dict[str
 def draw(table: pd.DataFrame) -> Figure:
     games = list(table["env_id"].unique())
     figure = Figure(figsize=(10, 0.5 + 3.2 * len(games)), layout="constrained")
-    keys = {}
+    keys: dict[str, Any] = {}
     for game, axes in zip(games, figure.subplots(len(games), 2, sharey="row", squeeze=False)):
         axes[0].set_ylabel("return")
         for split, ax in zip(SPLITS, axes):

@@ -3,7 +3,7 @@
 from benchmark.analysis.markup import count
 from benchmark.folders.code import script_code
 from benchmark.sweeps.folders import Finding, Status
-from benchmark.sweeps.plan import steps_left
+from benchmark.sweeps.plan import make_job, steps_left
 from benchmark.timing.rates import CARD, gpu_hours
 from ppo_procgen import is_gymnasium
 
@@ -13,7 +13,7 @@ SIZES = ("encoder", "encoder_width", "num_envs", "num_steps", "num_minibatches",
 def hours_left(finding: Finding) -> float | None:
     """None unless the run is like those that were timed: one of our scripts, at its default sizes, on Procgen."""
     module = finding.module
-    if module is None or is_gymnasium(finding.args.env_id) or not finding.args.cuda:
+    if module is None or is_gymnasium(finding.args.env_id):
         return None
     if not is_timed_script(finding):
         return None
@@ -36,7 +36,7 @@ def describe_hours(findings: list[Finding]) -> list[str]:
     hours = []
     unmeasured = []
     for finding in findings:
-        if finding.status is Status.FINISHED:
+        if finding.status is Status.FINISHED or not make_job(finding).may_use_gpu:
             continue
         own = hours_left(finding)
         if own is None:

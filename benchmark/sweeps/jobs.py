@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 TAIL_BYTES = 4096  # enough for the last two rows of a metrics.csv
+MOST_PROCGEN_THREADS = 16  # as in a script that runs alone
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,12 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def thread_variables(cores: int) -> dict[str, str]:
+    """Holds PyTorch and Procgen to a job's share of the cores, unless the user has chosen otherwise."""
+    shares = {"OMP_NUM_THREADS": cores, "PROCGEN_THREADS": min(cores, MOST_PROCGEN_THREADS)}
+    return {name: os.environ.get(name) or str(share) for name, share in shares.items()}
 
 
 def progress_bar(jobs: list[Job]) -> tqdm:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from benchmark.sweeps.jobs import Job, progress_bar, usable_cores
+from benchmark.sweeps.jobs import Job, progress_bar, thread_variables, usable_cores
 from ppo_procgen import Stopped, deferred_signals
 
 POLL_SECONDS = 0.2
@@ -26,8 +26,7 @@ def visible_gpus() -> list[str]:
 def make_workers(gpus: list[str], cores: int, jobs: int, wanted: int | None) -> list[Worker]:
     """One worker per GPU, because processes that share one take turns; without a GPU, one per core."""
     count = min(wanted or len(gpus) or cores, jobs)
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // count))
-    workers = [{"OMP_NUM_THREADS": threads} for _ in range(count)]
+    workers = [thread_variables(max(1, cores // count)) for _ in range(count)]
     if gpus:
         for index, worker in enumerate(workers):
             worker["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]

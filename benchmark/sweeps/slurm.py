@@ -13,7 +13,7 @@ from pathlib import Path
 
 import submitit
 
-from benchmark.sweeps.jobs import Job, progress_bar, usable_cores
+from benchmark.sweeps.jobs import Job, progress_bar, thread_variables, usable_cores
 from ppo_procgen import RunError, require
 
 POLL_SECONDS = 10
@@ -89,8 +89,7 @@ class Task:
 
     def __call__(self) -> int:
         cores = min(usable_cores(), int(os.environ.get("SLURM_CPUS_ON_NODE") or sys.maxsize))
-        threads = os.environ.get("OMP_NUM_THREADS") or str(cores)
-        self.process = self.job.start({"OMP_NUM_THREADS": threads}, preexec_fn=ignore_warning)
+        self.process = self.job.start(thread_variables(cores), preexec_fn=ignore_warning)
         while self.process.poll() is None:  # not wait(): checkpoint() runs in a signal handler and needs its lock
             time.sleep(0.5)
 

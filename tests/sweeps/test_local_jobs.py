@@ -60,11 +60,14 @@ def start_sweep(tmp_path):
 
 
 def test_every_gpu_gets_a_worker_and_its_share_of_the_cores(monkeypatch):
-    assert local.make_workers([], 4, 2, None) == [{"OMP_NUM_THREADS": "1"}] * 2  # as conftest.py sets it
     monkeypatch.delenv("OMP_NUM_THREADS")
-    expected = [{"OMP_NUM_THREADS": "8", "CUDA_VISIBLE_DEVICES": name} for name in "37"]
+    expected = [{"OMP_NUM_THREADS": "8", "PROCGEN_THREADS": "8", "CUDA_VISIBLE_DEVICES": name} for name in "37"]
     assert local.make_workers(["3", "7"], 16, 72, None) == expected
-    assert local.make_workers([], 4, 2, None) == [{"OMP_NUM_THREADS": "2"}] * 2
+
+
+def test_a_number_of_threads_that_the_user_has_set_stays(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert local.make_workers([], 4, 2, None) == [{"OMP_NUM_THREADS": "1", "PROCGEN_THREADS": "2"}] * 2
 
 
 def test_a_job_that_is_given_up_is_stopped_and_is_no_failure(tmp_path):

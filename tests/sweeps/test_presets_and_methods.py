@@ -82,6 +82,10 @@ def test_a_dry_run_gives_hours_only_for_what_was_timed(tmp_path, capsys):
     assert "No GPU rate has been measured for 3 runs, of: ppo-impoola2, wpo, mine." in output
 
 
+def test_a_sweep_on_the_cpu_says_nothing_of_gpus(tmp_path, capsys):
+    assert "GPU" not in dry_run(tmp_path / "out", capsys, "--games maze --methods ppo --no-cuda").out.splitlines()[-1]
+
+
 def test_daac_gets_its_authors_settings_on_the_easy_protocol_alone(tmp_path):
     def tuned(text):
         runs = settings(tmp_path, f"--seeds 1 {text}")
