@@ -103,7 +103,9 @@ def draw_noise(agent: Any, lanes: list[Lane], args: Any) -> None:
 def gather(script: Any, agent: Any, lanes: list[Lane], args: Any) -> tuple[dict, dict]:
     """The batch and the episodes. Procgen has no time limit to bootstrap at."""
     n = args.num_envs
-    played = {name: torch.cat([lane.stores[name] for lane in lanes], 1)[:, :n] for name in lanes[0].stores}
+    played = {}
+    for name in lanes[0].stores:
+        played[name] = torch.cat([lane.stores[name] for lane in lanes], 1)[:, :n]
     rewards = np.hstack([lane.rewards for lane in lanes])[1:]
     dones = np.hstack([lane.dones for lane in lanes])[1:]
     levels = np.hstack([lane.levels for lane in lanes])[:-1]

@@ -46,7 +46,7 @@ def compare_losses(script: Any, differences: dict[str, float]) -> None:
                     differences[name] = relative_difference(gradients[-1], gradient(function, inputs))
             return fast(*inputs)
 
-        return fast if graph else call
+        return fast if function is script.policy_step else call
 
     script.compiled = compiled_and_compared
 

@@ -9,6 +9,7 @@ import torch
 from helpers import dual, make_agent, ppo, train
 
 from benchmark.candidates import overlap, patches, rollout
+from benchmark.timing.agreement import compare_with_eager
 from benchmark.timing.cases import PPO
 
 FLAGS = "--env-id fruitbot --num-envs 3 --num-test-envs 2 --num-steps 24 --total-timesteps 144 --no-bf16 --dropout 0.1"
@@ -128,6 +129,14 @@ def test_a_run_in_lanes_logs_what_the_script_does_also_after_resuming(tmp_path):
 
     for name in ("entropy", "value_loss", "grad_norm"):
         assert [float(row[name]) for row in rows] == pytest.approx([float(row[name]) for row in expected], rel=1e-3)
+
+
+def test_a_run_in_lanes_can_be_compared_with_eager_fp32(tmp_path):
+    script = patches.patched(PPO, "lanes")
+    differences = {}
+    compare_with_eager(script, differences)
+    train(script, tmp_path, "--no-bf16 --total-timesteps 16")
+    assert list(differences.values()) == pytest.approx([0, 0], abs=1e-4)
 
 
 @pytest.mark.parametrize(("candidate", "kept"), [("stock-conv", "MaxPool"), ("stock-pool", "PaddedConv")])

@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import time
+from operator import itemgetter
 
 import psutil
 import pytest
@@ -159,8 +160,8 @@ def run_speed(folder, flags):
 
 def test_the_csv_has_each_rate_and_ratio_with_the_hardware(timed, tmp_path):
     rows = run_speed(tmp_path, "--parts sizes --minibatches Small")
-    columns = ("method", "steps_per_second", "speed_ratio", "cost_of_an_agent_step", "cpu")
-    assert [[row[name] for name in columns] for row in rows] == [
+    cells = itemgetter("method", "steps_per_second", "speed_ratio", "cost_of_an_agent_step", "cpu")
+    assert [list(cells(row)) for row in rows] == [
         [cleanrl.NAME, "1024.0", "1.0", "1.0", "'=Zen"],
         ["PPO", "512.0", "0.5", "2.0", "'=Zen"],
         ["Dual-agent", "341.3", "0.333", "1.5", "'=Zen"],
