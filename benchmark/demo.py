@@ -27,6 +27,7 @@ TASK = "--env-id starpilot --distribution-mode easy --num-levels 1"
 SIZE = "--no-cuda --num-envs 16 --num-test-envs 8 --num-steps 64 --checkpoint-interval 20"
 EPISODES = 10
 CLIP_STRIDE = 2  # the GIF has every second frame, at half the size
+CLIP_COLORS = 48  # which keeps it below 2 MB
 
 
 @dataclass
@@ -71,7 +72,7 @@ def make_clip(run_dir: Path) -> bytes:
     request = evaluate.Args(run_dir)
     frames = video_frames(run, make_player(run, 1, request), request.seed)
     images: list[Image.Image] = [frame.reduce(2) for frame in itertools.islice(frames, 0, None, CLIP_STRIDE)]
-    return encode_gif(images, 1000 * CLIP_STRIDE / FRAMES_PER_SECOND)
+    return encode_gif(images, 1000 * CLIP_STRIDE / FRAMES_PER_SECOND, CLIP_COLORS)
 
 
 def demo(args: Args) -> None:

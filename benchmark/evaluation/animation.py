@@ -57,8 +57,8 @@ def draw_still(still: Still, caption: str, titles: Sequence[str], actions: Seque
     return image
 
 
-def encode_gif(images: Sequence[Image.Image], milliseconds: float = 70) -> bytes:
-    first, *rest = [image.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for image in images]
+def encode_gif(images: Sequence[Image.Image], milliseconds: float = 70, colors: int = 256) -> bytes:
+    first, *rest = [image.quantize(colors, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for image in images]
     buffer = io.BytesIO()
     first.save(buffer, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
     return buffer.getvalue()

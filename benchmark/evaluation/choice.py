@@ -23,7 +23,7 @@ class Choice:
         return None
 
     def tests_on_training_levels(self) -> bool:
-        if self.why_no_gap() or self.train.options != self.test.options:
+        if self.why_no_gap():
             return False
         train = levels_of(self.train)
         test = levels_of(self.test)

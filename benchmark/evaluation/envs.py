@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 
+from benchmark.analysis.tasks import TASK_FLAGS
 from ppo_procgen import (
     Args,
     Games,
@@ -21,21 +22,10 @@ from ppo_procgen import (
     tensor_to_bytes,
 )
 
-TASK_FLAGS = (
-    "env_id",
-    "distribution_mode",
-    "start_level",
-    "num_levels",
-    "env_options",
-    "test_env_options",
-    "max_episode_steps",
-    "frame_max",
-)
-
 
 class EnvMaker(Protocol):
     tasks: dict[str, Task]
-    """what the run played, as "train" and "test" """
+    """what the run played on each side, train and test"""
     takes_options: bool
     """whether Procgen's options can be changed, as twins need"""
 
@@ -48,7 +38,7 @@ class EnvMaker(Protocol):
 
 def saved_tasks(config: dict[str, Any]) -> dict[str, Task]:
     """Format 4 stores them. Before that, the flags said all."""
-    flags = {name: value for name, value in config["settings"].items() if name in TASK_FLAGS}
+    flags = {name: value for name, value in config["settings"].items() if name in (*TASK_FLAGS, "frame_max")}
     train, test = tasks_of(Args(**flags))
     stored = {side: Task(**task) for side, task in config.get("tasks", {}).items()}
     return {"train": stored.get("train", train), "test": stored.get("test", test)}

@@ -8,7 +8,7 @@ import torch
 
 import ppo_procgen
 from benchmark.evaluation.old_scripts import OldVectorPolicy
-from benchmark.folders.fingerprints import old_pixel_networks, with_our_fingerprints
+from benchmark.folders.fingerprints import OTHER_NETWORK, old_pixel_networks, with_our_fingerprints
 from benchmark.folders.formats import is_old, is_on_pixels, read_state
 from benchmark.folders.scripts import (
     ASK,
@@ -25,7 +25,7 @@ from benchmark.folders.scripts import (
 from benchmark.folders.syntax import line_that_swaps_envs
 from ppo_procgen import Policy, RunError, Spaces, extra_inputs, local_folder, require, saved_spaces
 
-OTHER_NETWORK = "the run has another network"
+OTHER_ENVS = "the run makes or plays its envs with other code"
 
 
 @dataclass
@@ -45,26 +45,22 @@ def load_run(run_dir: str | Path, step: int | None = None, trust: bool = False) 
     if not trust:
         require_installed_envs(state["config"])
 
-    if not trust or is_stock(folder, state["config"]):
-        try:
-            return with_our_code(folder, state)
-        except Exception as error:
-            if not is_run_error(error) or (is_stock(folder, state["config"]) and not ours_is_edited(folder, state)):
-                raise
-            if not trust:
-                raise RunError(f"our scripts cannot stand in for {folder / 'script.py'}: {error}. {ASK}") from error
+    stock = is_stock(folder, state["config"])
+    if trust and not stock:
+        return with_own_code(folder, state)
+    try:
+        return with_our_code(folder, state)
+    except Exception as error:
+        own_code_may_do = not stock or str(error).startswith((OTHER_NETWORK, OTHER_ENVS))
+        if not (is_run_error(error) and own_code_may_do):
+            raise
+        if not trust:
+            raise RunError(f"our scripts cannot stand in for {folder / 'script.py'}: {error}. {ASK}") from error
     return with_own_code(folder, state)
 
 
 def load_policies(run_dir: str | Path, step: int | None = None, trust: bool = False) -> list[Any]:
     return load_run(run_dir, step, trust).policies
-
-
-def ours_is_edited(folder: Path, state: dict[str, Any]) -> bool:
-    """For a run of an unedited script. If ours is unedited too, the run's own code would do no better."""
-    config = state["config"]
-    script = our_script(folder, config)
-    return not (can_stand_in(script, folder, config, "network") and envs_are_stock(script, folder, config))
 
 
 def envs_are_stock(script: Any, folder: Path, config: dict[str, Any]) -> bool:
@@ -89,7 +85,7 @@ def with_our_code(folder: Path, state: dict[str, Any]) -> SavedRun:
     stock_envs = envs_are_stock(script, folder, config)
     if not stock_envs:  # ours may have been edited in place, and be the very code that the run had
         same = run_parts(folder, config, "envs") == {script_part(script, "envs")}
-        require(same, "it makes or plays its envs with other code")
+        require(same, OTHER_ENVS)
         require_no_swap(script)
 
     if is_old(config):

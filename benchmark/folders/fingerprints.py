@@ -13,6 +13,7 @@ from benchmark.folders.scripts import can_stand_in, our_script, own_args
 from ppo_procgen import Group, Task, as_json, load_weights, make_games, require, saved_spaces
 
 CPU = torch.device("cpu")
+OTHER_NETWORK = "the run has another network"
 MISFIT = "the run's weights do not fit the network of its script"
 
 
@@ -29,7 +30,7 @@ def with_our_fingerprints(run_dir: Path, state: dict[str, Any]) -> dict[str, Any
     """From our network, if that is the run's. Any weights of the right shape would fit it, so the code is compared."""
     config = state["config"]
     script = our_script(run_dir, config)
-    require(can_stand_in(script, run_dir, config, "network"), "the run has another network, or has lost its script.py")
+    require(can_stand_in(script, run_dir, config, "network"), f"{OTHER_NETWORK}, or has lost its script.py")
 
     args = script.restored(config["settings"])
     if not is_on_pixels(config):
