@@ -44,6 +44,7 @@ def test_switched_off_a_recipe_logs_its_base_scripts_numbers(method, base, switc
 
 RESUMED = {method: f"{MAZE} {short(method)}" for method in RECIPES}
 RESUMED["ucb-drac"] += " --ucb-coef 100"  # so that it changes its choice
+RESUMED["plr"] += " --num-levels 4 --staleness-coef 0.8"  # so that it is replaying, and staleness counts
 
 
 @pytest.mark.parametrize("method", RECIPES)

@@ -87,7 +87,6 @@ def test_drac_has_the_mean_of_the_authors_sampled_gradient(method, monkeypatch):
     script = recipe(method)
     agent = fixed_agent(script, "--no-norm-adv", monkeypatch)
     augmented = torch.tensor(fixed.frames("augmented", 12, *fixed.FRAME))
-    monkeypatch.setattr(script, "random_crop", draws(augmented))
 
     loss, terms = script.agent_loss(agent.network, fixed_minibatch() | {"augmented": augmented}, agent.args)
     loss.backward()
