@@ -132,5 +132,7 @@ def play(policy: Logits, envs: EnvMaker, group: Group, twins: dict[str, Task]) -
             batches.append(play_batch(policy, views, groups[0], list(twins), rng))
 
     returns = np.concatenate([batch.returns for batch in batches])
-    means = {name: np.concatenate([batch.means[name] for batch in batches]) for name in batches[0].means}
+    means = {}
+    for name in batches[0].means:
+        means[name] = np.concatenate([batch.means[name] for batch in batches])
     return Episodes(returns, means, batches[0].film)

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from benchmark.evaluation.envs import on_all_levels, require_no_normaliser, restore_normalisers, saved_tasks
+from benchmark.evaluation.envs import require_no_normaliser, restore_normalisers, saved_tasks
 from benchmark.evaluation.old_scripts import OldGames, old_games
 from benchmark.folders.scripts import own_args, written_format
 from ppo_procgen import (
@@ -167,7 +167,6 @@ class OwnEnvs:
     def has_levels(self, side: str, task: Task) -> bool:
         if not is_gymnasium(task.env_id):
             return True
-        task = on_all_levels(task) if self.is_old else task
         with contextlib.closing(self.make(Group(side, task, 1, 0))) as share:
             if self.is_old:
                 return all(map(follows_its_seed, getattr(share.games.games, "envs", [])))

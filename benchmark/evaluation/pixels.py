@@ -62,7 +62,9 @@ def require_same_spaces(tasks: Choice) -> None:
 def summarise(train: Episodes, test: Episodes, twins: list[str], has_gap: bool) -> dict[str, Any]:
     gap = intervals.difference(train.returns, test.returns) if has_gap else intervals.Estimate(None)
     means = {name: stored(intervals.mean(values)) for name, values in test.means.items()}
-    shifts = {twin: {name: means[f"{twin}_{name}"] for name in ("kl", "agreement", "entropy")} for twin in twins}
+    shifts = {}
+    for twin in twins:
+        shifts[twin] = {name: means[f"{twin}_{name}"] for name in ("kl", "agreement", "entropy")}
     return {
         "train_return": stored(intervals.mean(train.returns)),
         "unseen_return": stored(intervals.mean(test.returns)),

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import wpo_spo
-from benchmark.folders.code import BLIND, is_old_blind_run, releases, run_code, script_versions
+from benchmark.folders.code import releases, run_code, script_versions
 from ppo_procgen import (
     OLDEST_FORMAT,
     Spaces,
@@ -71,7 +71,7 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
         settings["compile"] = None
 
     upgraded = config | {"settings": settings, "old_defaults": old_defaults}
-    if not is_gymnasium(settings["env_id"]):  # a Gymnasium env's are known only once it is made
+    if not is_gymnasium(config["settings"]["env_id"]):  # a Gymnasium env's are known only once it is made
         upgraded["spaces"] = as_json(Spaces())
     return upgraded
 
@@ -82,7 +82,7 @@ def script_name(run_dir: Path, config: dict[str, Any]) -> str:
     codes = run_code(run_dir, config)
     if len(codes) == 1 and codes <= stock:
         [ours] = codes
-        return BLIND if is_old_blind_run(config) else config.get("script", ours)
+        return config.get("script", ours)
 
     name = config.get("script", config["settings"]["exp_name"] + ".py")  # which is the file's name unless it was given
     return f"edited_{name}" if name in stock else name

@@ -46,9 +46,9 @@ def code_id(source: str) -> str:
 @lru_cache(maxsize=64)
 def part_ids(source: str) -> PartIds:
     tree = parse(source)
-    for node in tree.body:
-        if isinstance(node, ast.ClassDef) and node.name == "Envs":
-            node.body = [part for part in node.body if getattr(part, "name", None) not in BOOKKEEPING]
+    for statement in tree.body:
+        if isinstance(statement, ast.ClassDef) and statement.name == "Envs":
+            statement.body = [part for part in statement.body if getattr(part, "name", None) not in BOOKKEEPING]
 
     envs = needed_by(tree, ENV_MAKERS)
     network = needed_by(tree, NETWORK_MAKERS)

@@ -16,7 +16,7 @@ from benchmark.evaluation.saved import load_policies
 from benchmark.folders.upgrade import upgrade
 
 pytestmark = pytest.mark.slow
-DISTANCES = {"common_distance", "realised_distance"}  # only logged, and computed more carefully since
+DISTANCES = {"common_distance", "realised_distance"}  # which are only logged, and have been mended since
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,11 @@ def run(script, name, folder, steps, flags=""):
     """The run's own command, for more steps."""
     argv = f"{COMMANDS[name][1]} {flags} --total-timesteps {steps}".split()
     script.train(script.parse_args([*argv, "--run-dir", str(folder)]))
-    return [{key: row[key] for key in row.keys() - DISTANCES} for row in read_rows(folder)]
+    return [without_distances(row) for row in read_rows(folder)]
+
+
+def without_distances(row):
+    return {name: value for name, value in row.items() if name not in DISTANCES}
 
 
 def upgraded(version, name, to):

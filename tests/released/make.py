@@ -65,8 +65,10 @@ def train(name):
 
 def shrink(state):
     """Make large float tensors repeat their first 61 values, so that the archive is small."""
-    if isinstance(state, dict | list | tuple):
-        for part in state.values() if isinstance(state, dict) else state:
+    if isinstance(state, dict):
+        shrink(list(state.values()))
+    elif isinstance(state, list | tuple):
+        for part in state:
             shrink(part)
     elif torch.is_tensor(state) and state.is_floating_point() and state.numel() > 100:
         memory = state.as_strided((state.numel(),), (1,))
