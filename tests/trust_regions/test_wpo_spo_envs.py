@@ -79,6 +79,7 @@ def test_options_reach_the_training_env_and_resuming_keeps_them(tmp_path):
         resume(tmp_path, "--env-options", "sutton_barto_reward=False")
 
 
+@pytest.mark.slow
 def test_test_options_are_kept_for_the_policy_and_leave_training_alone(tmp_path):
     flags = "--env-id Pendulum-v1 --env-options g=5.0"
     rows = train(wpo_spo, tmp_path / "with", f"{flags} --test-env-options g=20.0")
@@ -96,6 +97,7 @@ def test_a_policy_refuses_options_that_change_its_spaces(tmp_path):
 
 
 @pytest.mark.parametrize("env_id", ["Normalised-v0", "NormalisedStack-v0"])
+@pytest.mark.slow
 def test_a_normalised_env_resumes_exactly(env_id, tmp_path, capsys):
     whole = train(wpo_spo, tmp_path / "whole", f"--env-id {env_id} --num-steps 16 --total-timesteps 160")
     train(wpo_spo, tmp_path / "parts", f"--env-id {env_id} --num-steps 16 --total-timesteps 96")
@@ -114,6 +116,7 @@ def test_a_policys_env_has_the_trained_statistics_and_keeps_them(tmp_path):
         np.testing.assert_allclose(env.reset(seed=seed)[0], expected, rtol=0.01, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_kept_network_has_the_statistics_of_its_step(tmp_path):
     train(wpo_spo, tmp_path / "long", "--env-id Normalised-v0 --keep-every 32 --total-timesteps 64")
     train(wpo_spo, tmp_path / "short", "--env-id Normalised-v0")
@@ -166,6 +169,7 @@ def test_a_copy_that_changes_the_env_keeps_its_run_to_itself(line, tmp_path):
         resume(folder)
 
 
+@pytest.mark.slow
 def test_an_env_that_ignores_its_seed_repeats_and_resumes(tmp_path, capsys):
     whole = train(wpo_spo, tmp_path / "whole", "--env-id CarelessVector-v0 --total-timesteps 64")
     np.random.seed()
@@ -175,6 +179,7 @@ def test_an_env_that_ignores_its_seed_repeats_and_resumes(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("reseeds", ["once", "always"])
+@pytest.mark.slow
 def test_an_env_that_seeds_the_global_generators_changes_nothing(reseeds, tmp_path):
     rows = train(wpo_spo, tmp_path / "seeding", f"--env-id CarelessVector-v0 --env-options reseeds={reseeds}")
     assert rows == train(wpo_spo, tmp_path / "plain", "--env-id CarelessVector-v0")

@@ -174,6 +174,7 @@ def test_a_state_weighs_as_much_as_it_gains_and_no_less_than_the_mean(estimates,
     assert batch["weights"].flatten().tolist() == pytest.approx(weights)
 
 
+@pytest.mark.slow
 def test_the_loss_and_the_movement_by_hand():
     args = make_args(pixel_wpo, "--num-minibatches 1 --no-clip-vloss --adv-coef 0.7 --adv-scale 30 --clip-coef 99")
     network = make_network(pixel_wpo, args, 0)

@@ -43,6 +43,7 @@ def test_naming_the_default_cost_is_the_same_run(tmp_path):
     ("flags", "cost"),
     [("--cost JOYSTICK", None), ("--cost zero_one", "zero-one"), (f"{ON_MAZE} --cost zero-one", None)],
 )
+@pytest.mark.slow
 def test_validate_alone_gives_a_cost_the_spelling_that_its_run_stores(flags, cost):
     assert make_args(pixel_wpo, flags).cost == cost
 
@@ -72,6 +73,7 @@ def test_the_movement_is_measured_without_dropout():
         ("--delta 0", "--delta 0"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_leave_no_folder(flags, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savetxt("four.txt", ZERO_ONE)
