@@ -16,7 +16,7 @@ from benchmark.analysis.markup import count, markdown, markdown_table, spreadshe
 from benchmark.analysis.methods import method_order
 from benchmark.analysis.plotting import add_legend, save_figure
 from benchmark.analysis.runs import Run, find_runs, group
-from benchmark.checks.verdicts import Folders, Outcome, Verdict, trains_on
+from benchmark.checks.verdicts import Folders, Outcome, Verdict, return_text, trains_on
 from benchmark.common.scripts import ROOT
 from ppo_procgen import Task, require
 
@@ -89,7 +89,7 @@ def table_rows(runs: list[Run]) -> list[list[str]]:
         fallen = [run for run in shown if run.collapse]
         if fallen:
             verdict.reasons.append(f"{count(len(fallen), 'run')} ended far below the best")
-        returns = [f"{value:.2f}" for value in finals(shown)]
+        returns = map(return_text, finals(shown))
         rows.append([shown[0].game, method, str(len(shown)), f"{scored_steps(shown):,}", *returns, str(verdict)])
     return rows
 

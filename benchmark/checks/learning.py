@@ -11,7 +11,7 @@ import numpy as np
 from benchmark.analysis.curves import final_return
 from benchmark.analysis.markup import markdown_table
 from benchmark.analysis.runs import Run
-from benchmark.checks.verdicts import Folders, Outcome, Verdict, begun_run, trains_on
+from benchmark.checks.verdicts import Folders, Outcome, Verdict, begun_run, return_text, trains_on
 from ppo_procgen import RunError
 
 GAME = "starpilot"
@@ -44,7 +44,7 @@ def judge(runs: list[Run | None]) -> Verdict:
 
 
 def by_agent(returns: list[float]) -> str:
-    return " / ".join(f"{value:.2f}" for value in returns)
+    return " / ".join(map(return_text, returns))
 
 
 def table_row(method: str, runs: list[Run | None], verdict: Verdict) -> list[str]:

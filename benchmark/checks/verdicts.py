@@ -1,5 +1,6 @@
 """What the checks share: a verdict, and the runs that it is about."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -26,6 +27,10 @@ class Verdict:
         if not self.reasons:
             return self.outcome.value
         return f"{self.outcome.value}: {'; '.join(self.reasons)}"
+
+
+def return_text(value: float) -> str:
+    return "no episode ended" if math.isnan(value) else f"{value:.2f}"
 
 
 def trains_on(run: Run, mode: str, levels: int) -> bool:

@@ -57,7 +57,8 @@ class Pool:
     idle: list[Worker]
     running: list[Running] = field(default_factory=list)
     failed: list[Job] = field(default_factory=list)
-    ended: int = 0
+    ended: float = 0.0
+    """the runs that have ended; one that was stopped counts by its share"""
 
     def start_jobs(self) -> None:
         while self.waiting and self.idle:
@@ -71,7 +72,7 @@ class Pool:
                 continue
             self.running.remove(each)
             self.idle.append(each.worker)
-            self.ended += 1
+            self.ended += each.job.share_done() if each.is_stopping else 1
             if each.process.returncode and not each.is_stopping:
                 self.failed.append(each.job)
 

@@ -25,6 +25,7 @@ def runs(tmp_path):
     return find_runs(folder)[0]
 
 
+@pytest.mark.slow
 def test_more_time_adds_runs_in_the_stated_order(tmp_path):
     runs = settings(tmp_path, "--preset evidence")[:11]
     methods = ["ppo", "dualadv", "distill", "no-attack", "dropout"]
