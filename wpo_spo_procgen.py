@@ -354,8 +354,10 @@ class Network(nn.Module):
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(batch, actions) logits, (batch,) values and (batch, actions) scores, which centre to advantages."""
         features = encode(self.encoder, frames, self.args)
+        logits = self.actor(features)
+        values = self.critic(features).squeeze(-1)
         scores = self.args.adv_scale * self.advantage(features)
-        return self.actor(features), self.critic(features).squeeze(-1), scores
+        return logits, values, scores
 
 
 class Agent:
@@ -1055,6 +1057,8 @@ def with_procgen_option(task: Task, key: str, value: Any) -> Task:
 
 # ------------------------------------------------------------------------------------------------------------ games
 
+BYTES_PER_GAME = 1_000_000  # a new Procgen game takes 0.1 to 0.8 MB
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -1175,15 +1179,16 @@ def make_procgen(groups: list[Group]) -> ProcgenGym3Env:
     """One instance for groups that differ only in their levels, which a game's state holds."""
     keywords = procgen_keywords(groups[0].task)
     num_envs = sum(group.num_envs for group in groups)
+    np.empty((num_envs, BYTES_PER_GAME), np.uint8)  # raises MemoryError where Procgen would abort the process
+    states = []
     try:
-        instance = ProcgenGym3Env(num_envs, rand_seed=0, num_threads=procgen_threads(), **keywords)
+        for group in groups:
+            levels = {"start_level": group.task.start_level, "num_levels": group.task.num_levels}
+            states += ProcgenGym3Env(group.num_envs, rand_seed=group.seed, **levels, **keywords).get_state()
     except OSError as error:
         raise RunError(f"Procgen cannot load: {error}. Fix: sudo apt-get install libgl1 libglib2.0-0") from error
 
-    states = []
-    for group in groups:
-        levels = {"start_level": group.task.start_level, "num_levels": group.task.num_levels}
-        states += ProcgenGym3Env(group.num_envs, rand_seed=group.seed, **levels, **keywords).get_state()
+    instance = ProcgenGym3Env(num_envs, rand_seed=0, num_threads=procgen_threads(), **keywords)
     instance.set_state(states)
     return instance
 
