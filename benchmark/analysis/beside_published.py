@@ -1,6 +1,7 @@
 """Our final test returns beside published ones, for the methods that were run under exactly their protocol."""
 
 import math
+import textwrap
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -34,6 +35,7 @@ NAME = "beside_published"
 RLIABLE_ORDER = ("PPO", "MixReg", "UCB-DrAC", "PLR", "PPG", "IDAAC")
 ONLY_MEANS = "only means"
 PANELS_PER_ROW = 3
+TITLE_LETTERS = 36  # in a line above a panel
 CAVEAT = (
     "Ours is the mean over the test episodes that ended in the last tenth of training, with a run's agents averaged. "
     "The published runs come from other code, and may have been scored after training, which favours a method that "
@@ -198,7 +200,7 @@ def improvement_figure(ours: list[Entry], theirs: list[Entry], chances: Chances)
         ax.axvline(0.5, color="grey", linestyle=":")
         label_rows(ax, ours)
         ax.tick_params(labelleft=place % columns == 0)
-        ax.set_xlabel(f"P(better than {second.label})", wrap=True)
+        ax.set_title(textwrap.fill(f"P(better than {second.label})", TITLE_LETTERS), fontsize=10)
     return figure
 
 

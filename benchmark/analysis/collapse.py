@@ -1,7 +1,10 @@
 """The one rule for a run that ended far below its best.
 
-A run is named if it first learned, and then lost most of what it had learned, both by more than the noise of its
-episodes can explain. Returns are means over a window of a tenth of the run, in which every episode weighs the same.
+Returns are means over a window of a tenth of the run, in which every episode weighs the same. A run is named if its
+last window has lost over half of its best one, by more than the noise of its episodes can explain.
+
+A healthy run can start high too, since the first episodes to end are often the won ones. So a second sign is needed:
+the run had risen to its best, or it ended at its lowest with a rigid policy.
 """
 
 import math
@@ -13,6 +16,7 @@ from benchmark.analysis.curves import FINAL_SHARE
 
 SMALLEST_WINDOW = 3  # iterations
 LOST_SHARE = 0.5  # of the rise, and of the best return
+RIGID_ENTROPY = 0.1  # in nats: about 98% of the probability is on one action
 STANDARD_ERRORS = 5  # more than the usual 2, because the best of many windows is high by chance
 
 
@@ -30,19 +34,30 @@ def fell_from_best(rows: pd.DataFrame, split: str = "train") -> str | None:
 
     counts = np.convolve(episodes, np.ones(window), "valid")
     means = np.convolve(returns * episodes, np.ones(window), "valid") / counts
+    variance = episode_variance(returns, episodes)
+
+    def is_above(first: int, second: int) -> bool:
+        """Of two windows, beyond noise."""
+        error = math.sqrt(variance / counts[first] + variance / counts[second])
+        return means[first] - means[second] > STANDARD_ERRORS * error
+
     best = int(means.argmax())
     start = int(means[: best + 1].argmin())
     rise = means[best] - means[start]
     fall = means[best] - means[-1]
+    if not is_above(best, -1) or fall <= LOST_SHARE * max(rise, abs(means[best])):
+        return None
 
-    variance = episode_variance(returns, episodes)
-    rise_error = math.sqrt(variance / counts[best] + variance / counts[start])
-    fall_error = math.sqrt(variance / counts[best] + variance / counts[-1])
-    is_beyond_noise = rise > STANDARD_ERRORS * rise_error and fall > STANDARD_ERRORS * fall_error
-    is_far = fall > LOST_SHARE * max(rise, abs(means[best]))
-    if is_beyond_noise and is_far:
+    had_learned = is_above(best, start)
+    is_stuck = is_rigid(rows.tail(window)) and not is_above(-1, int(means.argmin()))
+    if had_learned or is_stuck:
         return f"its {split} return fell from {means[best]:.2f} to {means[-1]:.2f}"
     return None
+
+
+def is_rigid(rows: pd.DataFrame) -> bool:
+    """Whether the policy has all but stopped trying other actions."""
+    return "entropy" in rows and bool(rows["entropy"].median() < RIGID_ENTROPY)
 
 
 def episode_variance(returns: np.ndarray, episodes: np.ndarray) -> float:

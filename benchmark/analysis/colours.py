@@ -17,10 +17,10 @@ OWN = {
     "ucb-drac": "#332288",
     "dualadv-daac": "#7A4A1E",
 }
-# For all other names. Each was chosen to lie as far as it can from those before it, in CIELAB.
+# For all other names. They were chosen to lie far from those above, and from each other.
 SPARE = (
-    *("#FF0060", "#40BF20", "#FF40BF", "#BF80FF", "#FF9F80", "#206060"),
-    *("#206000", "#0080FF", "#9F0020", "#9FBF9F", "#9F009F"),
+    *("#FF0060", "#40BF20", "#00CFCF", "#BF80FF", "#FF9F80", "#206060"),
+    *("#206000", "#D8D000", "#9F0020", "#9FBF9F", "#9F009F"),
 )
 
 

@@ -1,5 +1,6 @@
 """Score runs on equal terms: the numbers behind every figure and table of a report."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -180,7 +181,10 @@ def why_missing(rows: pd.DataFrame) -> str:
 def explain_missing(rows: list[list[str]]) -> str:
     """Sentences for a table's caption, on each of REASONS that its cells hold."""
     cells = {cell for row in rows for cell in row}
-    return "".join(f" {reason.capitalize()}: {meaning}." for reason, meaning in REASONS.items() if reason in cells)
+    text = "".join(f" {reason.capitalize()}: {meaning}." for reason, meaning in REASONS.items() if reason in cells)
+    if any(re.search(r"\d \(n=\d+\)$", cell) for cell in cells):
+        text += " Where only some seeds have a number, n counts them."
+    return text
 
 
 def score(run: Run, agent: int, split: str, edges: np.ndarray) -> dict[str, Any]:

@@ -71,7 +71,8 @@ def finish(figure: Figure, comparison: Comparison, splits: list[str]) -> None:
         if "train" in splits and comparison.runs_of(series.method)[0].chooses_its_levels:
             label += f" (train return {NOT_COMPARABLE}, so not drawn)"
         style = line_style(comparison, series.method, series.agent)
-        keys[label] = Line2D([], [], **style | {"markevery": None})
+        style.pop("markevery", None)
+        keys[label] = Line2D([], [], **style)
     if any(band.get_label() == openai.LABEL for ax in figure.axes for band in ax.collections):
         keys[openai.LABEL] = Patch(**PUBLISHED_BAND)
     add_legend(figure, keys)

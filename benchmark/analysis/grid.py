@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from benchmark.analysis.comparison import Comparison
 from benchmark.analysis.methods import method_order
@@ -53,7 +54,7 @@ def grid_figure(comparison: Comparison, by_split: dict[str, list[Entry]]) -> Fig
     """A row of panels for each flag."""
     grids = find_grids(comparison)
     figure = Figure(figsize=(10, 0.6 + 3.4 * len(grids)), layout="constrained")
-    keys = {}
+    keys: dict[str, Line2D] = {}
     for (flag, lines), axes in zip(grids.items(), figure.subplots(len(grids), 2, squeeze=False)):
         for (split, entries), ax in zip(by_split.items(), axes):
             draw_grid(ax, lines, dict(zip(comparison.methods, entries)))

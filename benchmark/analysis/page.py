@@ -66,7 +66,9 @@ def setting_cell(runs: list[Run], name: str) -> str:
 
 def settings_section(comparison: Comparison) -> list[str]:
     names = differing(comparison.runs)
-    settings = comparison.runs[0].settings
+    settings = dict(comparison.runs[0].settings)
+    if not any(run.tasks["train"].distribution_mode for run in comparison.runs):  # a Gymnasium env ignores the flag
+        del settings["distribution_mode"]
     common = ", ".join(f"{name} = {setting_text(value)}" for name, value in settings.items() if name not in names)
     parts = ["## Settings", markdown(f"All methods have {common}.")]
     if not names:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from benchmark.analysis.intervals import ByGame, Estimate, performance_profile
@@ -39,8 +40,9 @@ def draw_interval(ax: Axes, row: int, estimate: Estimate, entry: Entry) -> None:
     if np.isnan(value):
         ax.text(0.5, row, entry.missing, transform=ax.get_yaxis_transform(), ha="center", va="center", color="grey")
     elif not np.isnan(low):
-        ax.barh(row, high - low, left=low, height=0.55, edgecolor=colour, color=colour, fill=not entry.is_published)
-    ax.plot(value, row, "|", color="dimgrey" if colour == "#000000" else "black", markersize=15)
+        inside = "none" if entry.is_published else to_rgba(colour, 0.55)
+        ax.barh(row, high - low, left=low, height=0.55, edgecolor=colour, facecolor=inside)
+    ax.plot(value, row, "|", color="black", markersize=15)
     ax.use_sticky_edges = False
 
 
@@ -93,7 +95,7 @@ def profiles_figure(by_split: dict[str, list[Entry]]) -> Figure:
 
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     [axes] = figure.subplots(1, len(by_split), sharey=True, squeeze=False)
-    lines = {}
+    lines: dict[str, Any] = {}
     for (split, entries), ax in zip(by_split.items(), axes):
         lines |= draw_profiles(ax, entries, thresholds)
         ax.set_xlabel(f"normalised {split} return τ")

@@ -8,6 +8,7 @@ method,bigfish,coinrun,...   a column for each game
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ COLUMNS = {  # each role, with the headings that it goes by
     "split": "split",
     "run": r"(run|seed|trial|score|return)? ?\d+",
     "score": "((final|mean|average|avg) )*(test|(test )?(score|return|reward)s?)|mean|value|result",
-    "other": "|index|unnamed.*|notes?|comments?|source|average|avg|total|median|iqm|train.*",
+    "other": "|index|unnamed.*|notes?|comments?|remarks?|source|average|avg|total|median|iqm|train.*",
     "deviation": "(.* )?(sd|std|se|sem|stdev|std dev|stderr)",
 }
 SUMMARY_ROW = re.compile(r"(grand |overall )?(mean|average|avg|total|median|iqm|sum|normali[sz]ed)\b.*")
@@ -71,6 +72,11 @@ class Place:
     game: str
 
 
+def tidy(cell: str) -> str:
+    """One spelling for letters that look alike, such as an accent typed in two ways."""
+    return one_line(unicodedata.normalize("NFKC", cell))
+
+
 def plain(text: str) -> str:
     return one_line(re.sub(r"[\W_]", " ", text.lower()))
 
@@ -110,7 +116,7 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def sheet_of(path: Path, lines: dict[int, list[str]], delimiter: str) -> Sheet | None:
-    rows = {number: [one_line(cell) for cell in row] for number, row in lines.items()}
+    rows = {number: list(map(tidy, row)) for number, row in lines.items()}
     rows = {number: row for number, row in rows.items() if not row[0].startswith("#")}
     for number, header in rows.items():
         roles = [role_of(heading) for heading in header]
@@ -222,12 +228,23 @@ def check_is_another_run(sheet: Sheet, place: Place, first: int) -> None:
             raise sheet.error(place.line, f"{what} differs from line {first} in {sheet.header[column]}. {fix}")
 
 
+def check_spellings(sheet: Sheet, places: list[Place]) -> None:
+    """A slip such as MINE for Mine would split one method's runs in two."""
+    spellings: dict[str, str] = {}
+    for place in places:
+        first = spellings.setdefault(place.method.casefold().rstrip("."), place.method)
+        if place.method != first:
+            raise sheet.error(place.line, f"{place.method!r} was {first!r} before. Spell a method's name in one way.")
+
+
 def read_scores(path: Path) -> Scores:
     """Raises a ValueError that names the file, the line and the cause."""
     sheet = read_sheet(path.expanduser())
     returns: dict[str, dict[str, list[float]]] = {}
     first_lines: dict[tuple, int] = {}
-    for place in find_places(sheet):
+    places = list(find_places(sheet))
+    check_spellings(sheet, places)
+    for place in places:
         seed = sheet.cell(place.line, "seed")
         first = first_lines.setdefault((place.method, place.game, seed), place.line)
         if first != place.line:

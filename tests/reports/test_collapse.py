@@ -1,5 +1,7 @@
 """The rule that names a run which ended far below its best, on raw and noisy curves."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,12 +67,31 @@ def test_a_lost_return_is_named(corners):
     assert all(fell_from_best(noisy(corners, seed)) for seed in range(5))
 
 
+@pytest.mark.parametrize(
+    ("attack_coef", "agent", "named"), [(0.1, 1, True), (0.1, 2, True), (1, 1, True), (1, 2, False)]
+)
+def test_real_collapses_are_named(attack_coef, agent, named):
+    """From the maze preset's settings with --attack-divergence kl --update-order alternate, seed 1.
+
+    The last agent fell from 2.08 to 1.36, which is under half. Its run is named for the other agent.
+    """
+    runs = pd.read_csv(Path(__file__).with_name("real_collapses.csv"))
+    rows = runs[(runs["attack_coef"] == attack_coef) & (runs["agent"] == agent)]
+    assert bool(fell_from_best(rows)) == named
+
+
+def test_a_high_start_is_a_best_only_for_a_rigid_policy_that_has_not_recovered():
+    assert fell_from_best(noisy([10, 2, 2, 2], 0, 0.2).assign(entropy=0.01))
+    assert not fell_from_best(noisy([10, 2, 2, 2], 0, 0.2).assign(entropy=1.0))
+    assert not fell_from_best(noisy([12, 1, 1, 4, 4], 0, 0.2).assign(entropy=0.01))
+
+
 def test_the_words_give_the_best_and_the_last_tenth():
     assert fell_from_best(log_of(FALL)) == "its train return fell from 8.00 to 2.00"
 
 
 def test_none_of_openais_runs_is_named():
-    logs = [log_of(run["train_return"]) for _, run in openai.read("first_million").groupby(["env_id", "run"])]
+    logs = [run.assign(train_episodes=1) for _, run in openai.read("first_million").groupby(["env_id", "run"])]
     logs += [log_of(curve) for curve in openai.read("returns").loc[:, "1":].to_numpy()]
     assert not any(map(fell_from_best, logs))
 

@@ -62,7 +62,7 @@ def test_runs_on_two_of_the_games_stand_beside_the_published_runs_of_those(tmp_p
     assert legend(written.figures["beside_published_profiles"]) == labels
 
     panel = written.figures["beside_published_improvement"].axes[4]
-    assert panel.get_xlabel() == "P(better than published: PPG)"
+    assert panel.get_title() == "P(better than published: PPG)"
     assert panel.lines[0].get_xdata() == pytest.approx([chance])
 
 
