@@ -848,6 +848,8 @@ def with_procgen_option(task: Task, key: str, value: Any) -> Task:
 
 # ------------------------------------------------------------------------------------------------------------ games
 
+BYTES_PER_GAME = 1_000_000  # a new Procgen game takes 0.1 to 0.8 MB
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -968,15 +970,16 @@ def make_procgen(groups: list[Group]) -> ProcgenGym3Env:
     """One instance for groups that differ only in their levels, which a game's state holds."""
     keywords = procgen_keywords(groups[0].task)
     num_envs = sum(group.num_envs for group in groups)
+    np.empty((num_envs, BYTES_PER_GAME), np.uint8)  # raises MemoryError where Procgen would abort the process
+    states = []
     try:
-        instance = ProcgenGym3Env(num_envs, rand_seed=0, num_threads=procgen_threads(), **keywords)
+        for group in groups:
+            levels = {"start_level": group.task.start_level, "num_levels": group.task.num_levels}
+            states += ProcgenGym3Env(group.num_envs, rand_seed=group.seed, **levels, **keywords).get_state()
     except OSError as error:
         raise RunError(f"Procgen cannot load: {error}. Fix: sudo apt-get install libgl1 libglib2.0-0") from error
 
-    states = []
-    for group in groups:
-        levels = {"start_level": group.task.start_level, "num_levels": group.task.num_levels}
-        states += ProcgenGym3Env(group.num_envs, rand_seed=group.seed, **levels, **keywords).get_state()
+    instance = ProcgenGym3Env(num_envs, rand_seed=0, num_threads=procgen_threads(), **keywords)
     instance.set_state(states)
     return instance
 
@@ -1428,7 +1431,12 @@ def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
     old = vars(saved_args(config))
     new = vars(restored(stored(args)))
     changed = [name for name in old if name not in FREE_SETTINGS and old[name] != new[name]]
-    return [f"{name} was {old[name]!s:.120}, not {new[name]!s:.120}" for name in changed]
+    return [describe_change(name, old[name], new[name]) for name in changed]
+
+
+def describe_change(name: str, old: Any, new: Any) -> str:
+    change = f"{name} was {old}, not {new}"
+    return change if len(change) <= 200 else f"{name} has changed"  # such as a whole matrix from a file
 
 
 def local_folder(text: str | Path) -> Path:

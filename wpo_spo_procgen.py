@@ -1640,7 +1640,12 @@ def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
     old = vars(saved_args(config))
     new = vars(restored(stored(args)))
     changed = [name for name in old if name not in FREE_SETTINGS and old[name] != new[name]]
-    return [f"{name} was {old[name]!s:.120}, not {new[name]!s:.120}" for name in changed]
+    return [describe_change(name, old[name], new[name]) for name in changed]
+
+
+def describe_change(name: str, old: Any, new: Any) -> str:
+    change = f"{name} was {old}, not {new}"
+    return change if len(change) <= 200 else f"{name} has changed"  # such as a whole matrix from a file
 
 
 def local_folder(text: str | Path) -> Path:

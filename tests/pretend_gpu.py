@@ -53,7 +53,8 @@ class PretendGpu(TorchFunctionMode):
         return [(frame.f_code.co_name, line) for frame, line in stack if is_script(frame)]
 
     def attribute(self, getter, tensor, caller):
-        name, value = getter.__self__.__name__, getter(tensor)
+        name = getter.__self__.__name__
+        value = getter(tensor)
         if not self.holds(tensor):
             return value
         if name == "grad":
@@ -63,7 +64,8 @@ class PretendGpu(TorchFunctionMode):
         return value
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        name, kwargs = function.__name__, kwargs or {}
+        name = function.__name__
+        kwargs = kwargs or {}
         if name == "__get__":
             return self.attribute(function, args[0], sys._getframe(1))
         if name in ("device", "_parse_to", "__set__", "_has_compatible_shallow_copy_type"):

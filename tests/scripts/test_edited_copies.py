@@ -175,7 +175,8 @@ def test_flags_of_any_type_and_sign(script, tmp_path):
     folder = tmp_path / "run"
     train(copy, folder, flags)
     assert len(train(copy, folder, f"{flags} --total-timesteps 48")) == 3
-    typed, resumed = copy.parse_args(command_line(copy, folder, flags)), copy.parse_args(["--resume", str(folder)])
+    typed = copy.parse_args(command_line(copy, folder, flags))
+    resumed = copy.parse_args(["--resume", str(folder)])
     names = [field.partition(":")[0] for field in fields]
     assert [getattr(resumed, name) for name in names] == [getattr(typed, name) for name in names]
     assert (resumed.style, resumed.colour.name, resumed.data.name, resumed.crop.pad) == ("Plain", "BLUE", "b", 2)

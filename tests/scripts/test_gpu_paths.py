@@ -68,7 +68,7 @@ def test_on_a_gpu_procgen_gets_the_processs_share_of_the_cores(share, threads, m
     made = mock.Mock(wraps=ppo.ProcgenGym3Env)
     monkeypatch.setattr(ppo, "ProcgenGym3Env", made)
     ppo.make_games(ppo.Group("train", ppo.Task("maze", "easy"), 2, 0))
-    assert made.call_args_list[0].kwargs["num_threads"] == threads
+    assert made.call_args.kwargs["num_threads"] == threads
 
 
 @pytest.fixture
@@ -125,7 +125,8 @@ def test_no_graph_is_replayed_after_its_workspace_was_freed_even_when_two_networ
             cuda.stream.workspace = object()
 
     step = ppo.replayed(multiply, every=3)
-    first, second = torch.nn.Identity(), torch.nn.Identity()
+    first = torch.nn.Identity()
+    second = torch.nn.Identity()
     for network in [first, *[first, second] * 12]:
         step(network)
     assert cuda.faults == []

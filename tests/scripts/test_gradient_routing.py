@@ -22,6 +22,10 @@ def gradients(loss, *networks):
     return {name: flat(part, gradients=True) for name, part in parts(*networks).items()}
 
 
+def as_minibatch(batch):
+    return {name: tensor.flatten(0, 1) for name, tensor in batch.items()}
+
+
 def reached(gradient):
     return {name for name, values in gradient.items() if values.abs().max() > 1e-5}
 
@@ -40,15 +44,17 @@ def divergence(head_p, features_p, head_q, features_q):
     ],
 )
 def test_what_a_term_adds_to_the_gradient(without, flags, term, expected):
-    me, opponent = (make_network(dual, make_args(dual), seed) for seed in (0, 1))
-    before, after = (
-        gradients(dual.agent_loss(me, opponent, BATCH, make_args(dual, f))[0], me, opponent) for f in (without, flags)
-    )
+    me = make_network(dual, make_args(dual), 0)
+    opponent = make_network(dual, make_args(dual), 1)
+    before = gradients(dual.agent_loss(me, opponent, BATCH, make_args(dual, without))[0], me, opponent)
+    after = gradients(dual.agent_loss(me, opponent, BATCH, make_args(dual, flags))[0], me, opponent)
     added = {name: after[name] - before[name] for name in after}
     assert reached(added) == expected
     assert all(p.grad is None for head in (opponent.actor, opponent.critic) for p in head.parameters())
 
-    mine, theirs, frozen = me.encoder(BATCH["frames"]), opponent.encoder(BATCH["frames"]), copy.deepcopy(opponent.actor)
+    mine = me.encoder(BATCH["frames"])
+    theirs = opponent.encoder(BATCH["frames"])
+    frozen = copy.deepcopy(opponent.actor)
     pair = [Categorical(logits=frozen(features)) for features in (theirs, mine)]
     reference = {
         "own": divergence(me.actor, mine, me.actor, theirs),
@@ -82,8 +88,9 @@ def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
 def test_a_simultaneous_step_adds_the_losses_and_clips_each_agent_alone(attack):
     agents, [turn], args = make_pair(f"--attack-coef {attack} --update-order simultaneous --num-minibatches 1")
     batches = [ROLLOUT, ROLLOUT | {"returns": 50 * ROLLOUT["returns"], "frames": 255 - ROLLOUT["frames"]}]
-    first, second = (copy.deepcopy(agent.network) for agent in agents)
-    whole = [{name: tensor.flatten(0, 1) for name, tensor in batch.items()} for batch in batches]
+    first = copy.deepcopy(agents[0].network)
+    second = copy.deepcopy(agents[1].network)
+    whole = [as_minibatch(batch) for batch in batches]
     (dual.agent_loss(first, second, whole[0], args)[0] + dual.agent_loss(second, first, whole[1], args)[0]).backward()
     starts = [flat(first), flat(second)]
     logs = dual.update(turn, dict(zip(agents, batches)), dual.agent_loss, 1, args).values()
@@ -113,9 +120,10 @@ def test_with_alpha_0_each_agent_takes_ppos_update(order, monkeypatch):
 def test_mdpo_is_one_adam_on_the_mean_of_two_losses_whose_kl_trains_both_agents():
     agents, [turn], args = make_pair("--alpha 0 --distill-coef 1 --num-minibatches 1 --max-grad-norm 1e9")
     batches = [ROLLOUT, ROLLOUT | {"frames": 255 - ROLLOUT["frames"]}]
-    networks, losses = torch.nn.ModuleList(copy.deepcopy(agent.network) for agent in agents), []
+    networks = torch.nn.ModuleList(copy.deepcopy(agent.network) for agent in agents)
+    losses = []
     for me, peer, batch in zip(networks, networks[::-1], batches):
-        whole = {name: tensor.flatten(0, 1) for name, tensor in batch.items()}
+        whole = as_minibatch(batch)
         kl = kl_divergence(*(Categorical(logits=network(whole["frames"])[0]) for network in (peer, me))).mean()
         losses.append(ppo.agent_loss(me, whole, args)[0] + kl)
     torch.stack(losses).mean().backward()
@@ -137,7 +145,8 @@ def test_daacs_value_loss_never_reaches_the_policy_network_and_its_advantage_los
 
 
 def test_daac_normalises_advantages_once_over_the_rollout():
-    agent, seen = make_agent(daac), []
+    agent = make_agent(daac)
+    seen = []
     agent.add_optimizer(agent.network)
 
     def spy(network, minibatch, args):

@@ -89,16 +89,17 @@ def test_train_works_in_a_thread_as_wandbs_agent_calls_it(script, tmp_path):
 
 
 def help_of(script, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "400")
+    monkeypatch.setenv("COLUMNS", "100")
     with pytest.raises(SystemExit) as stop:
         script.parse_args(["--help"])
     assert stop.value.code == 0
-    return capsys.readouterr().out
+    _, boxes = capsys.readouterr().out.split("show this help")
+    return re.sub(r"(?m)^(│|\|| {0,2}(?=--)) ?", "│ ", boxes)  # tyro draws boxes only in UTF-8
 
 
 def test_help_shows_each_flag_once_with_one_default(any_script, capsys, monkeypatch):
     text = help_of(any_script, capsys, monkeypatch)
-    entries = re.split(r"(?m)^│ --", text)[1:]
+    entries = re.split(r"(?m)^│ --(?=\w)", text)[1:]
     shown = [re.match(r"[\w-]+", entry)[0].replace("-", "_") for entry in entries]
     hidden = {flag.name for flag in fields(any_script.Args) if "Suppress" in repr(flag.type)}
     assert shown == [flag.name for flag in fields(any_script.Args) if flag.name not in hidden]
@@ -108,6 +109,6 @@ def test_help_shows_each_flag_once_with_one_default(any_script, capsys, monkeypa
 @pytest.mark.parametrize(("script", "first"), [(dual, "alpha"), (daac, "value-epochs"), (pixel_wpo, "algo")])
 def test_help_opens_on_the_methods_flags_and_lists_the_games(script, first, capsys, monkeypatch):
     text = help_of(script, capsys, monkeypatch)
-    assert re.findall(r"╭─ (\w+) options", text) == ["method", "PPO", "network", "task", "run"]
-    assert re.search(r"(?m)^│ --([\w-]+)", text)[1] == first
+    assert re.findall(r"(?m)^\W*(\w+) options\W*$", text) == ["method", "PPO", "network", "task", "run"]
+    assert re.search(r"(?m)^│ --(\w[\w-]*)", text)[1] == first
     assert [game for game in ppo.ENV_NAMES if game not in text] == []

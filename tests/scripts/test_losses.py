@@ -53,7 +53,8 @@ def test_dual_agent_loss(flags):
     args = make_args(dual, flags)
     networks = make_network(dual, args, 0), make_network(dual, args, 1)
     pi = [[policy(head.actor(body.encoder(BATCH["frames"]))) for body in networks] for head in networks]
-    own, other = stats.entropy(pi[0][0], pi[0][1], axis=1).mean(), stats.entropy(pi[1][1], pi[1][0], axis=1).mean()
+    own = stats.entropy(pi[0][0], pi[0][1], axis=1).mean()
+    other = stats.entropy(pi[1][1], pi[1][0], axis=1).mean()
     peer = stats.entropy(pi[1][1], pi[0][0], axis=1).mean()
     attack = (jensenshannon(pi[1][1], pi[1][0], axis=1) ** 2).mean() if "kl" not in flags else other
     loss, terms = dual.agent_loss(*networks, BATCH, args)
@@ -66,7 +67,8 @@ def test_daac_losses():
     args = make_args(daac)
     network = make_network(daac, args, 0)
     logits, values = network(BATCH["frames"])
-    features, weights = network.encoder(BATCH["frames"]).detach().numpy(), network.advantage.weight[0].detach().numpy()
+    features = network.encoder(BATCH["frames"]).detach().numpy()
+    weights = network.advantage.weight[0].detach().numpy()
     error = features @ weights[:256] + weights[256 + DATA["actions"]] - DATA["advantages"]
     expected = surrogate(policy(logits), DATA["advantages"]) - 0.01 * stats.entropy(policy(logits), axis=1).mean()
     assert daac.actor_loss(network, BATCH, args)[0].item() == pytest.approx(expected + np.mean(error**2) / 4, rel=1e-5)
@@ -87,7 +89,8 @@ def test_defaults_are_table_2(script):
 @pytest.mark.parametrize(("encoder", "width", "cells"), [("impala", 1, 64), ("impala", 2, 64), ("impoola", 4, 1)])
 def test_encoder_sizes(encoder, width, cells):
     network = ppo.Encoder(make_args(ppo, f"--encoder {encoder} --encoder-width {width}"), ppo.Spaces())
-    a, b = 16 * width, 32 * width
+    a = 16 * width
+    b = 32 * width
     convolutions = [(3, a), *[(a, a)] * 4, (a, b), *[(b, b)] * 9]
     expected = sum(9 * i * o + o for i, o in convolutions) + (cells * b + 1) * 256
     assert sum(p.numel() for p in network.parameters()) == expected

@@ -41,7 +41,8 @@ def test_any_image_trains_resumes_exactly_and_gives_a_policy(script, tmp_path, c
 
 def test_a_level_is_the_seed_of_reset():
     agent = make_agent(ppo, "--env-id Lamp-v0 --start-level 5 --num-levels 3 --num-envs 4 --num-test-envs 4")
-    envs, levels = agent.envs.games, []
+    envs = agent.envs.games
+    levels = []
     for _ in range(18):
         levels.append([game.env.unwrapped.level for game in envs.games])
         assert envs.observe().levels.tolist() == levels[-1]
@@ -110,11 +111,13 @@ def test_a_module_in_the_current_folder_is_swept_evaluated_and_reported(tmp_path
     assert result["agents"][0]["entropy"]["value"] == pytest.approx(np.log(4), abs=0.05)
     report.main(report.Args(tmp_path / "out"))
     page = (tmp_path / "out/report.md").read_text(encoding="utf-8")
-    assert "1 run(s): 200 training levels" in page and "No run is missing" in page and "## Robustness" in page
+    assert "trained on 200 levels" in page
+    assert "No run is missing" in page
+    assert "## Evaluations" in page
     assert "ormalised" not in page and "published" not in page
-    table = pd.read_csv(tmp_path / "out/table1.csv").query("measure == 'final' and split == 'train'")
+    table = pd.read_csv(tmp_path / "out/returns.csv").query("measure == 'final' and split == 'train'")
     assert table["mean"].item() == pytest.approx(pd.read_csv(folder / "metrics.csv")["train_return"].iloc[-1], abs=1e-4)
-    with pytest.raises(SystemExit, match=r"\(\(8, 8, 3\), 4\), and those of bigfish"):
+    with pytest.raises(SystemExit, match="the test env bigfish has"):
         evaluate.main(evaluate.Args(folder, episodes=2, env_id="bigfish"))
 
 
@@ -186,12 +189,13 @@ def test_an_env_that_never_ends_gets_a_time_limit(tmp_path, capsys):
     assert len(imageio.imread(tmp_path / "cut/evaluation-agent1.gif")) == 5
 
 
-@pytest.mark.parametrize(("module", "count"), [(ppo, 3), (dual, 6), (daac, 3), (wpo_spo, 2 + 1)])
+@pytest.mark.parametrize(("module", "count"), [(ppo, 3), (dual, 6), (daac, 3), (wpo_spo, 2 + 1 + 2)])
 def test_each_env_is_built_once_and_closed(module, count, tmp_path):
-    """wpo_spo.py films in one more, whose render_fps is None."""
+    """wpo_spo.py reads the spaces from one more, and makes each of its two films in another."""
     Counted.events.clear()
     train(module, tmp_path, "--env-id Counted-v0 --capture-video")
-    assert Counted.events == ["built"] * count + ["closed"] * count and list(tmp_path.glob("*.gif"))
+    assert sorted(Counted.events) == ["built"] * count + ["closed"] * count
+    assert list(tmp_path.glob("*.gif"))
 
 
 def test_the_envs_of_a_refused_run_are_closed(any_script, tmp_path):

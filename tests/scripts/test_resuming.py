@@ -37,7 +37,8 @@ def saved_step(folder):
     ids=lambda value: getattr(value, "ALGORITHM", getattr(value, "name", "")),
 )
 def test_a_killed_run_resumes_to_exactly_the_undisturbed_log(script, stop, flags, saved, tmp_path):
-    folder, flags = tmp_path / "my run", f"{LONG} {flags}"
+    folder = tmp_path / "my run"
+    flags = f"{LONG} {flags}"
     kill = at_iteration(script, 5, lambda: signal.raise_signal(stop))
     status, output = forked(script, command_line(script, folder, flags), kill)
     assert saved_step(folder) == saved and "Traceback" not in output
@@ -169,7 +170,7 @@ def assert_refused(script, folder, flags, message):
 
 
 def test_other_settings_and_other_algorithms_are_refused(finished):
-    assert_refused(ppo, finished, "--gamma 0.9 --seed 2", "seed was 1, not 2, gamma was 0.999, not 0.9")
+    assert_refused(ppo, finished, "--gamma 0.9 --seed 2", "gamma was 0.999, not 0.9, seed was 1, not 2")
     assert_refused(dual, finished, "", "a run of ppo, not of ppo_dualadv")
 
 
@@ -197,7 +198,8 @@ def test_a_deleted_log_is_rebuilt(finished):
 
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_a_finished_runs_cut_log_is_restored_and_kept(script, tmp_path):
-    rows, path = train(script, tmp_path), tmp_path / "metrics.csv"
+    rows = train(script, tmp_path)
+    path = tmp_path / "metrics.csv"
     for number, damaged in enumerate((path.read_bytes()[:-50], b"my notes"), 1):
         path.write_bytes(damaged)
         assert train(script, tmp_path) == rows and (tmp_path / f"metrics.{number}.csv").read_bytes() == damaged
@@ -232,7 +234,8 @@ def test_a_run_holds_its_folder_while_it_trains(tmp_path):
 
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path):
     """The limit admits the first checkpoint, but not one with Adam's moments."""
-    folder, limit = tmp_path / "a", (resource.RLIMIT_FSIZE, (5 * 10**6,) * 2)
+    folder = tmp_path / "a"
+    limit = (resource.RLIMIT_FSIZE, (5 * 10**6,) * 2)
     status, output = forked(
         ppo, command_line(ppo, folder, "--checkpoint-interval 0"), lambda: resource.setrlimit(*limit)
     )

@@ -27,11 +27,14 @@ def test_gae_is_a_weighted_mean_of_n_step_returns(seed):
 @pytest.mark.parametrize(("flags", "discount"), [("--gamma 0.9", 0.9), ("", 0.99), ("--reward-gamma 1", 0.999)])
 def test_rewards_are_scaled_by_the_deviation_of_all_discounted_returns_so_far(flags, discount):
     rng = np.random.default_rng(0)
-    rewards, dones = rng.normal(1, 3, (90, 2)), rng.random((90, 2)) < 0.1
+    rewards = rng.normal(1, 3, (90, 2))
+    dones = rng.random((90, 2)) < 0.1
     rewards[-1] = 1e4, 0
     envs = make_agent(ppo, flags).envs
     scaled = np.concatenate([envs.scale_rewards(rewards[part], dones[part]) for part in (slice(20), slice(20, None))])
-    seen, running, expected = [], np.zeros(2), []
+    seen = []
+    running = np.zeros(2)
+    expected = []
     for reward, done in zip(rewards, dones):
         running = discount * running + reward
         seen += list(running)
@@ -50,7 +53,8 @@ def test_episodes_span_rollouts_and_are_split_into_train_and_test():
 
 
 def test_actions_follow_the_policy():
-    logits, noise = torch.linspace(-2, 1, 15), torch.rand(20_000, generator=torch.Generator().manual_seed(0))
+    logits = torch.linspace(-2, 1, 15)
+    noise = torch.rand(20_000, generator=torch.Generator().manual_seed(0))
     actions, logprobs, _ = ppo.policy_step(lambda _: (logits.expand(len(noise), -1), None), None, noise)
     assert stats.chisquare(actions.bincount(), len(noise) * logits.double().softmax(0)).pvalue > 0.01
     torch.testing.assert_close(logprobs, logits.log_softmax(0)[actions])
@@ -58,7 +62,8 @@ def test_actions_follow_the_policy():
 
 def test_a_rollout_lines_up_with_a_replay_of_its_actions():
     flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot"
-    agent, twin = make_agent(ppo, flags), make_agent(ppo, flags)
+    agent = make_agent(ppo, flags)
+    twin = make_agent(ppo, flags)
     batch, episodes = ppo.collect_rollout(agent, ppo.policy_step, agent.args)
     seen = [twin.envs.games.observe()]
     for actions in batch["actions"]:
@@ -84,7 +89,8 @@ def test_a_rollout_lines_up_with_a_replay_of_its_actions():
 @pytest.mark.parametrize("game", ppo.ENV_NAMES)
 def test_training_envs_keep_to_their_levels_and_test_envs_do_not(game):
     args = make_args(ppo, f"--env-id {game} --num-levels 3 --start-level 10")
-    env, levels = ppo.Envs(args, seed=0).games, []
+    env = ppo.Envs(args, seed=0).games
+    levels = []
     for _ in range(20):
         env.act(np.full(3, -1))  # Procgen's action for "next level"
         levels.append(env.observe().levels)

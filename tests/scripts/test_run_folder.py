@@ -57,8 +57,9 @@ def test_returns_are_empty_when_no_episode_ended(tmp_path):
 
 
 def test_one_seed_gives_one_run(script, tmp_path):
-    first, again, other = (train(script, tmp_path / str(i), f"--seed {seed}") for i, seed in enumerate((0, 0, 1)))
-    assert first == again != other
+    first = train(script, tmp_path / "first", "--seed 0")
+    assert train(script, tmp_path / "again", "--seed 0") == first
+    assert train(script, tmp_path / "other", "--seed 1") != first
 
 
 def test_agents_and_seeds_differ_in_weights_and_levels():

@@ -66,7 +66,8 @@ def test_the_algorithm_comes_first_and_is_whole(any_script):
 
 
 def test_shared_flags_have_one_default(script):
-    ours, theirs = vars(ppo.Args()), vars(script.Args())
+    ours = vars(ppo.Args())
+    theirs = vars(script.Args())
     assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} <= {"exp_name", "update_epochs"}
 
 

@@ -12,7 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 def spy_on_losses(script, monkeypatch):
     """Collects (name, network, its weights, minibatch) for each call of a loss."""
-    calls, originals = [], dict(vars(script))
+    calls = []
+    originals = dict(vars(script))
     for name in vars(script).keys() & {"agent_loss", "actor_loss", "critic_loss"}:
 
         def spy(network, *rest, name=name, loss=originals[name]):
@@ -29,7 +30,8 @@ def spy_on_losses(script, monkeypatch):
 )
 def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flags, tmp_path, monkeypatch):
     """Every frame is stamped with its agent and its env."""
-    calls, owners = spy_on_losses(script, monkeypatch), {}
+    calls = spy_on_losses(script, monkeypatch)
+    owners = {}
 
     def make_agent(agent, args, number, device, original=script.Agent.__init__):
         original(agent, args, number, device)
@@ -61,7 +63,8 @@ def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flag
 def test_test_envs_leave_training_as_it_was(tmp_path):
     """Fruitbot pays early, so the test envs' rewards would show in the reward scale."""
     flags = "--no-bf16 --env-id fruitbot --num-steps 48 --total-timesteps 96 --num-minibatches 1 --num-test-envs"
-    alone, beside = (train(ppo, tmp_path / str(n), f"{flags} {n}")[0] for n in (0, 3))
+    [alone] = train(ppo, tmp_path / "alone", f"{flags} 0")
+    [beside] = train(ppo, tmp_path / "beside", f"{flags} 3")
     for name in ("value_loss", "grad_norm", "train_episodes"):
         assert float(beside[name]) == pytest.approx(float(alone[name]), rel=1e-3)
 
@@ -76,10 +79,12 @@ def test_the_rate_that_each_optimizer_holds(script, tmp_path, flags, shares):
 
 
 def test_every_epoch_is_shuffled_afresh_and_rows_stay_together():
-    args, steps = make_args(ppo, "--num-steps 500 --total-timesteps 1000"), torch.arange(1000).view(500, 2)
+    args = make_args(ppo, "--num-steps 500 --total-timesteps 1000")
+    steps = torch.arange(1000).view(500, 2)
     torch.manual_seed(0)
     epochs = [list(ppo.minibatches({"frames": steps, "returns": -steps}, args)) for _ in range(2)]
-    first, second = (torch.cat([part["frames"] for part in epoch]) for epoch in epochs)
+    first = torch.cat([part["frames"] for part in epochs[0]])
+    second = torch.cat([part["frames"] for part in epochs[1]])
     assert all(part["returns"].equal(-part["frames"]) for part in epochs[0])
     for a, b in ((first, steps.flatten()), (first, second), (first[1:], first[:-1])):
         assert abs(stats.spearmanr(a, b).statistic) < 0.12
@@ -156,7 +161,8 @@ def test_encoders_start_as_their_authors_do(script):
     encoders = [part for part in network.children() if isinstance(part, script.Encoder)]
     layers = [part for encoder in encoders for part in encoder.modules() if hasattr(part, "bias")]
     assert len(layers) == 16 * len(encoders) and not any(layer.bias.any() for layer in layers)
-    for weight in (layer.weight.detach() for layer in layers):
+    for layer in layers:
+        weight = layer.weight.detach()
         if script is daac and weight.dim() == 2:
             torch.testing.assert_close(weight @ weight.T, 2 * torch.eye(256), atol=1e-4, rtol=0)
         else:
@@ -183,5 +189,6 @@ def test_a_turn_of_algorithm_2_moves_both_encoders_and_only_its_own_heads(tmp_pa
 def test_explained_variance_is_of_the_returns_by_the_rollouts_values(tmp_path, monkeypatch):
     calls = spy_on_losses(ppo, monkeypatch)
     [row] = train(ppo, tmp_path, "--total-timesteps 16 --num-minibatches 1")
-    returns, values = (calls[0][-1][name].numpy() for name in ("returns", "values"))
+    returns = calls[0][-1]["returns"].numpy()
+    values = calls[0][-1]["values"].numpy()
     assert float(row["explained_variance"]) == pytest.approx(1 - (returns - values).var() / returns.var(), rel=1e-3)

@@ -71,10 +71,13 @@ def test_the_dual_loss_compiles_and_matches_eager_fp32():
 @pytest.mark.parametrize("name", ["ent_coef", "clip_coef", "alpha"])
 def test_an_annealed_number_is_followed_without_compiling_again(name, monkeypatch):
     torch.compiler.reset()
-    counter, args, batch = CompileCounterWithBackend("aot_eager"), make_args(dual, "--compile"), make_minibatch(4)
+    counter = CompileCounterWithBackend("aot_eager")
+    args = make_args(dual, "--compile")
+    batch = make_minibatch(4)
     use_backend(counter, monkeypatch)
     monkeypatch.setattr(dual, "encode", lambda _, frames, args: frames[:, :4, :, 0].flatten(1) / 255)  # quick to trace
-    loss_fn, networks = dual.compiled(dual.agent_loss, args), [make_network(dual, args, seed) for seed in (0, 1)]
+    loss_fn = dual.compiled(dual.agent_loss, args)
+    networks = [make_network(dual, args, seed) for seed in (0, 1)]
     for _ in range(12):
         setattr(args, name, getattr(args, name) * 0.8)
         torch.testing.assert_close(loss_fn(*networks, batch, args), dual.agent_loss(*networks, batch, args))
@@ -135,7 +138,8 @@ def test_layers_are_stock_until_compiled_and_the_padding_changes_no_number(monke
 @pytest.mark.parametrize("window", [(3, 2, 1), (2, 2, 0), (3, 1, 1), (5, 3, 2), (2, 3, 0)])
 @pytest.mark.parametrize("shape", [(8, 8), (7, 10)])
 def test_the_gathered_gradient_is_pytorchs_even_with_ties(window, shape):
-    x, results = torch.randint(3, (2, 3, *shape)).double().requires_grad_(), []
+    x = torch.randint(3, (2, 3, *shape)).double().requires_grad_()
+    results = []
     for y in (ppo.CompiledPool.apply(x, *window), torch.max_pool2d(x, *window)):
         results.append([y, *torch.autograd.grad(y, x, torch.arange(y.numel()).view_as(y).double())])
     torch.testing.assert_close(*results)
@@ -145,7 +149,8 @@ def test_the_compiled_max_pools_gradient_has_no_atomics():
     """On the graphs that Inductor would get, where the stock layer shows that this test can tell."""
 
     def backward_graph(layer):
-        graphs, x = [], torch.randn(2, 4, 8, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
+        graphs = []
+        x = torch.randn(2, 4, 8, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
         keep = lambda graph, _: graphs.append(graph.code) or make_boxed_func(graph)  # noqa: E731
         backend = aot_autograd(fw_compiler=keep, decompositions=select_decomp_table())
         torch.compile(lambda x: layer(x).square().sum(), fullgraph=True, backend=backend)(x).backward()
@@ -163,7 +168,9 @@ def test_only_a_step_on_networks_and_gpu_tensors_without_gradients_is_recorded(m
     for name in ("Stream", "graph_pool_handle"):
         monkeypatch.setattr(torch.cuda, name, lambda: None)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: 1 / 0)
-    step, network, x = ppo.replayed(lambda *_, **__: "called", every=3), torch.nn.Identity(), torch.ones(1)
+    step = ppo.replayed(lambda *_, **__: "called", every=3)
+    network = torch.nn.Identity()
+    x = torch.ones(1)
     with torch.no_grad():
         assert step(network, x) == "called"
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
@@ -182,7 +189,8 @@ def test_the_tuned_losses_match_eager_fp32_on_a_gpu(script):
 @pytest.mark.cuda
 def test_a_replayed_graph_samples_new_actions_and_sees_new_weights():
     args = make_args(ppo, "--cuda --compile")
-    network, frames = ppo.Network(args, ppo.Spaces()).cuda(), make_minibatch(64)["frames"].cuda()
+    network = ppo.Network(args, ppo.Spaces()).cuda()
+    frames = make_minibatch(64)["frames"].cuda()
     step = ppo.compiled(ppo.policy_step, args, graph=True)
     with torch.no_grad():
         draws = {tuple(step(network, frames, torch.rand(64, device="cuda"))[0].tolist()) for _ in range(6)}
@@ -193,7 +201,8 @@ def test_a_replayed_graph_samples_new_actions_and_sees_new_weights():
 @pytest.mark.cuda
 @torch.no_grad()
 def test_a_replayed_graph_reads_python_values_anew_for_each_rollout():
-    scales, x = [1.0], torch.ones(4, device="cuda")
+    scales = [1.0]
+    x = torch.ones(4, device="cuda")
     step = ppo.replayed(lambda x: x * scales[-1], every=3)
     for rollout in range(1, 4):
         assert [step(x * t).sum().item() for t in range(3)] == [4 * rollout * t for t in range(3)]

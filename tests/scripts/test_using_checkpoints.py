@@ -95,7 +95,8 @@ def test_a_crashed_runs_kept_networks_never_pass_to_a_run_with_other_settings(sc
 
 def test_a_procgen_policy_samples_from_its_agents_network(tmp_path):
     train(dual, tmp_path, "--total-timesteps 16")
-    policy, frames = dual.load_policy(str(tmp_path), agent=2), make_minibatch(2, 3)["frames"]
+    policy = dual.load_policy(str(tmp_path), agent=2)
+    frames = make_minibatch(2, 3)["frames"]
     torch.testing.assert_close(dict(policy.network.state_dict()), weights(tmp_path)[1])
     likeliest = policy.network(frames.flatten(0, 1))[0].argmax(-1).view(2, 3)
     assert (policy(frames.numpy(), greedy=True) == likeliest.numpy()).all() and policy(frames[0, 0]).shape == ()
@@ -111,7 +112,8 @@ def test_a_procgen_policy_samples_from_its_agents_network(tmp_path):
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
 def test_a_wpo_policy_acts_in_its_env(env_id, tmp_path):
     train(wpo_spo, tmp_path, f"--env-id {env_id}")
-    policy, env = wpo_spo.load_policy(tmp_path), gym.make(env_id)
+    policy = wpo_spo.load_policy(tmp_path)
+    env = gym.make(env_id)
     observation, _ = env.reset(seed=0)
     sampled = [policy(observation) for _ in range(30)]
     greedy = [policy(observation, greedy=True) for _ in range(30)]
@@ -121,7 +123,8 @@ def test_a_wpo_policy_acts_in_its_env(env_id, tmp_path):
 
 def test_a_greedy_table_walks_the_cliff(tmp_path):
     wpo_spo.train(wpo_spo.Args(env_id="CliffWalking-v1", total_timesteps=30_000, run_dir=str(tmp_path)))
-    policy, env = wpo_spo.load_policy(tmp_path), gym.make("CliffWalking-v1")
+    policy = wpo_spo.load_policy(tmp_path)
+    env = gym.make("CliffWalking-v1")
     observation, _ = env.reset(seed=0)
     for _ in range(13):
         observation, _, terminated, _, _ = env.step(policy(observation, greedy=True))
