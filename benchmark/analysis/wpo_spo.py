@@ -104,6 +104,7 @@ def draw(results: list[Result]) -> Figure:
     keys = {}
     for result in results:
         ax = figure.axes[envs.index(result.env_id)]
+        ax.set_xlim(0, result.steps * 1.02)
         edges = np.linspace(0, result.steps, BINS + 1)
         curves = [fill_gaps(bin_returns(log, edges)) for log in result.logs]
         line = LINES[methods.index(result.method) % len(LINES)]
