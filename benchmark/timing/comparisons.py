@@ -51,6 +51,8 @@ def recipe_cases(folder: Path) -> list[Case]:
     cases = []
     for method in build.RECIPES:
         case = Case(method, build.write_script(method, folder))
+        if method == "plr":  # which keeps a score for each level
+            case = with_flags(case, "--num-levels 200")
         if method == "ppg":  # an auxiliary phase costs the same for each step, however many iterations it covers
             case = with_flags(replace(case, label="ppg (with its auxiliary phase)"), "--phase-iterations 1")
         if method == "dualadv-daac":

@@ -25,6 +25,7 @@ PARTS = {  # a script's function, and the part of an iteration that it counts to
     "add_targets": "solve",
     "update": "update",
     "update_actor": "update",
+    "update_actors": "update",
     "update_critic": "update",
     "auxiliary_phase": "update",
 }

@@ -192,7 +192,7 @@ def test_each_recipe_takes_its_flags_counts_its_agents_and_has_ppgs_auxiliary_ph
     for comparison in timed:
         case = comparison.cases[1]
         script = import_script(case.script)
-        args = script.parse_args(case.command(comparison.sizes, 1)[3:])
+        args = script.validate(script.parse_args(case.command(comparison.sizes, 1)[3:]))
         assert getattr(args, "phase_iterations", 1) == 1
         assert case.agents == (2 if hasattr(args, "attack_coef") else 1)
 
