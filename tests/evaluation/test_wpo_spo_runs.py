@@ -2,12 +2,14 @@
 
 import imageio.v3 as imageio
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from evaluated import evaluated, old_script
 from helpers import edited, train, wpo_spo
 from released.folders import stored_with_edits
 
+from benchmark import report
 from benchmark.studies.envs import GRID_WORLD
 
 LEFT, RIGHT, PICK_UP = torch.eye(3, dtype=torch.float64)
@@ -110,3 +112,18 @@ def test_so_is_that_of_an_old_copy(tmp_path, version):
     with pytest.raises(SystemExit, match="other code.*--trust"):
         evaluated(folder)
     assert evaluated(folder, trust=True)["sampled_return"]["value"] == 0
+
+
+@pytest.mark.slow
+def test_any_folder_gets_curves_and_a_table(tmp_path):
+    runs = {"a": "--seed 1", "b/deep": "--seed 2", "c": "--algo kl", "d": "--algo spo", "e": "--algo spo --delta 0.3"}
+    rows = {name: train(wpo_spo, tmp_path / name, f"--env-id {GRID_WORLD} {flags}") for name, flags in runs.items()}
+    train(wpo_spo, tmp_path / "f", "--env-id CartPole-v1 --exp-name =a|b")
+    report.main(report.Args(tmp_path, rename={"kl": "Tilt"}))
+
+    table = pd.read_csv(tmp_path / "wpo_spo.csv").set_index("method")
+    finals = [float(rows[name][-1]["train_return"]) for name in ("a", "b/deep")]
+    assert table["seeds"].to_dict() == {"Tilt": 1, "SPO [delta=0.02]": 1, "SPO [delta=0.3]": 1, "WPO": 2, "'=a|b": 1}
+    assert table["final_mean"]["WPO"] == pytest.approx(sum(finals) / 2)
+    assert "differ in delta" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert imageio.imread(tmp_path / "wpo_spo.png").size
