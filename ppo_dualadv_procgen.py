@@ -1107,16 +1107,18 @@ def spaces_of(env: gym.Env, task: Task) -> Spaces:
     return Spaces(frames.shape, task.frame_max or int(frames.high.max()), int(actions.n), int(actions.start))
 
 
+def trial_reset(env: gym.Env, seed: int, trial: int) -> np.ndarray:
+    """An episode's first frame. The env's normalising wrappers learn nothing from it."""
+    statistics = get_statistics(env)
+    with own_generators(seed, trial):
+        frame, _ = env.reset(seed=seed)
+    set_statistics(env, statistics)
+    return np.array(frame)
+
+
 def follows_its_seed(env: gym.Env) -> bool:
     """Whether two resets with one seed give one frame. Several seeds are tried, since an env may have few starts."""
-    for seed in range(8):
-        with own_generators(seed, 0):
-            first = np.array(env.reset(seed=seed)[0])
-        with own_generators(seed, 1):
-            second = np.array(env.reset(seed=seed)[0])
-        if not np.array_equal(first, second):
-            return False
-    return True
+    return all(np.array_equal(trial_reset(env, seed, 0), trial_reset(env, seed, 1)) for seed in range(8))
 
 
 @dataclass
@@ -1130,6 +1132,7 @@ class Episode:
     episode: int = 0
     actions: list[int] = field(default_factory=list)
     statistics: list[dict[str, Any]] = field(default_factory=list)
+    """those of the env's normalising wrappers, as the episode began"""
 
     @property
     def level(self) -> int:
@@ -1152,7 +1155,7 @@ class GymnasiumGame:
         self.last_frame: np.ndarray | None = None  # of an episode that a time limit has just ended
 
     def start(self, episode: Episode) -> None:
-        self.now = episode
+        self.now = replace(episode, actions=[], statistics=get_statistics(self.env))
         self.level = episode.level
         with own_generators(*episode.key, episode.episode, 0):
             frame, _ = self.env.reset(seed=self.level)
@@ -1171,17 +1174,16 @@ class GymnasiumGame:
             self.start(Episode(self.now.levels, self.now.key, self.now.episode + 1))
 
     def get_state(self) -> bytes:
-        episode = replace(self.now, statistics=get_statistics(self.env))
-        return json.dumps([asdict(episode), zlib.crc32(self.frame.tobytes())]).encode()
+        return json.dumps([asdict(self.now), zlib.crc32(self.frame.tobytes())]).encode()
 
     def set_state(self, state: bytes) -> bool:
         """Returns whether the replay led to the saved frame."""
         saved, checksum = json.loads(state)
         episode = Episode(**saved)
-        self.start(replace(episode, actions=[]))
+        set_statistics(self.env, episode.statistics)
+        self.start(episode)
         for action in episode.actions:
             self.step(action)
-        set_statistics(self.env, episode.statistics)
         return self.now.episode == episode.episode and zlib.crc32(self.frame.tobytes()) == checksum
 
 
@@ -2307,6 +2309,8 @@ def resume(saved: dict[str, Any], agents: list[Agent], config: dict[str, Any], f
     args = agents[0].args
     old = saved["config"]
     require_own_script(old, folder)
+    if not agents[0].envs.games.has_levels:  # format 3 let such an env have --num-levels, which did nothing
+        old = old | {"settings": old["settings"] | {"num_levels": 0}}
     changes = changed_settings(old, restored(config["settings"]))
     require(not changes, f"{folder} holds a run with other settings: {', '.join(changes)}")
     for name in ("tasks", "spaces"):

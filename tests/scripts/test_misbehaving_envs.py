@@ -29,9 +29,25 @@ def test_an_env_that_ignores_its_seed_has_no_fixed_levels(tmp_path, env_id, flag
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("env_id", "expected"), [("GlobalDice-v0", False), ("Reseeding-v0", True), ("maze", True)])
+@pytest.mark.parametrize(
+    ("env_id", "expected"), [("GlobalDice-v0", False), ("Reseeding-v0", True), ("Whitened-v0", True), ("maze", True)]
+)
 def test_games_say_whether_they_have_levels(env_id, expected):
     assert make_agent(ppo, f"--env-id {env_id} --num-levels 0").envs.games.has_levels is expected
+
+
+def test_an_earlier_run_of_such_an_env_resumes_once_it_gives_up_its_levels(tmp_path):
+    train(ppo, tmp_path, "--env-id RandomLamp-v0 --num-levels 0")
+    state = torch.load(tmp_path / "checkpoint.pt")
+    state["config"]["settings"]["num_levels"] = 500  # as format 3 allowed, which stored no tasks
+    del state["config"]["tasks"]
+    torch.save(state, tmp_path / "checkpoint.pt")
+
+    resume = ["--resume", str(tmp_path), "--total-timesteps", "48"]
+    with pytest.raises(ppo.RunError, match="--num-levels 0"):
+        ppo.train(ppo.parse_args(resume))
+    ppo.train(ppo.parse_args([*resume, "--num-levels", "0"]))
+    assert ppo.read_run(tmp_path)["global_step"] == 48
 
 
 def test_one_seed_gives_one_run_though_the_env_draws_from_the_global_generator(tmp_path):
@@ -58,8 +74,9 @@ def test_an_env_that_seeds_the_global_generators_leaves_ours_alone(tmp_path):
     assert train(dual, tmp_path / "reseeding", f"--env-id Reseeding-v0 {flags}") == expected
 
 
-def test_a_normalising_wrapper_resumes_with_its_statistics(tmp_path):
-    flags = "--env-id NormalisedLamp-v0 --total-timesteps"
+@pytest.mark.parametrize("env_id", ["NormalisedLamp-v0", "Whitened-v0"])
+def test_a_normalising_wrapper_resumes_with_its_statistics(tmp_path, env_id):
+    flags = f"--env-id {env_id} --total-timesteps"
     train(ppo, tmp_path / "parts", f"{flags} 16")
     assert train(ppo, tmp_path / "parts", f"{flags} 48") == train(ppo, tmp_path / "whole", f"{flags} 48")
 

@@ -41,6 +41,10 @@ class Faulty(Lamp):
         raise TypeError("the user's own")
 
 
+def as_images(env):
+    return gym.wrappers.TransformObservation(env, lambda x: (128 + 30 * x.clip(-4, 4)).astype(np.uint8), FRAMES)
+
+
 def register(name, kind=Lamp, **options):
     gym.register(f"{name}-v0", kind, max_episode_steps=3, kwargs=options)
 
@@ -158,4 +162,5 @@ register("Paying", Paying)
 register("GlobalDice", GlobalDice)
 register("Reseeding", Reseeding)
 register("NormalisedLamp", lambda: gym.wrappers.NormalizeReward(Lamp()))
+register("Whitened", lambda: as_images(gym.wrappers.NormalizeObservation(Lamp())))
 gym.register("Cue-v0", Cue, disable_env_checker=True)
