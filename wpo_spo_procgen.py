@@ -426,7 +426,7 @@ def collect_rollout(agent: Agent, step: Callable, args: Args) -> tuple[Tensors, 
     dones = np.empty(shape, bool)
     levels = np.empty(shape, np.int64)
     cut_off = []
-    # Drawn env by env, so that adding test envs leaves the training envs' actions as they were.
+    # Drawn env by env, so that this agent's test envs do not change its training envs' noise.
     noise = torch.tensor(np.random.random(shape[::-1]).T.copy(), dtype=torch.float32, device=device)
 
     agent.network.eval()
@@ -1259,12 +1259,36 @@ def registered_id(env_id: str) -> str:
         raise RunError(f"--env-id {env_id}: {str(error).rstrip('. ')}. {fix}") from error
 
 
+def option_as_stored(value: Any) -> Any:
+    """JSON would turn a tuple into a list, and a key or an infinity into something else. So those are kept as text."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    text = repr(value)
+    require(not isinstance(option_as_given(text), str), f"an env's option must be a Python literal, not {text:.80}")
+    return text
+
+
+def option_as_given(value: Any) -> Any:
+    """The inverse of option_as_stored()."""
+    if not isinstance(value, str):
+        return value
+    if value in ("inf", "-inf", "nan"):
+        return float(value)
+    if value.startswith(("(", "[", "{")):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return ast.literal_eval(value)
+    return value
+
+
 def make_env(env_id: str, options: Options) -> gym.Env:
     """gymnasium.make, with a time limit for an env that has none."""
     spec = gym.spec(registered_id(env_id).rpartition(":")[2])
     limit: Options = {"max_episode_steps": spec.max_episode_steps or DEFAULT_EPISODE_STEPS}
+    keywords = {key: option_as_given(value) for key, value in options.items()}
     try:
-        return gym.make(env_id, **(limit | options))
+        return gym.make(env_id, **(limit | keywords))
     except (TypeError, ValueError, KeyError, AssertionError) as error:
         if not options:
             raise
@@ -1417,6 +1441,7 @@ class GymnasiumGames:
     def make_game(self, group: Group, place: int) -> GymnasiumGame:
         with own_generators(group.seed, place):
             env = self.stack.enter_context(make_env(group.task.env_id, group.task.options))
+        env.unwrapped.np_random = np.random.default_rng([group.seed, place])  # in case reset does not seed it
         game = GymnasiumGame(env, group, place)
         if place == 0 and not follows_its_seed(env):
             self.has_levels = False
@@ -1617,7 +1642,11 @@ MOST_ENVS = 16_384
 
 
 def stored(args: Args) -> dict[str, Any]:
-    return SETTINGS.dump_python(args, mode="json", warnings=False)
+    """The settings as JSON holds them. NumPy's numbers, as from a loop in a notebook, become Python's."""
+    plain = {name: value.item() for name, value in vars(args).items() if isinstance(value, np.generic)}
+    for name in ("env_options", "test_env_options"):
+        plain[name] = {key: option_as_stored(value) for key, value in getattr(args, name).items()}
+    return SETTINGS.dump_python(replace(args, **plain), mode="json", warnings=False)
 
 
 def restored(settings: dict[str, Any]) -> Args:
@@ -1775,6 +1804,17 @@ def attributes(owner: Any) -> dict[str, Any]:
     return {name: x for name, x in public.items() if hasattr(x, "state_dict") or not callable(x)}
 
 
+def count_stateful(value: Any) -> int:
+    """How many modules, optimizers and other objects with a state_dict it holds."""
+    if isinstance(value, Agent | Envs):
+        value = attributes(value)
+    if hasattr(value, "state_dict"):
+        return 1
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(count_stateful, value)) if isinstance(value, list | tuple | deque) else 0
+
+
 def snapshot(value: Any) -> Any:
     """`value` in types that torch.load reads without running code. What is on the CPU is shared, and not copied."""
     if isinstance(value, Agent | Envs):
@@ -1784,7 +1824,7 @@ def snapshot(value: Any) -> Any:
         return snapshot(dict(state) if isinstance(state, dict) else state)
     if isinstance(value, Tensor):
         return value.detach().cpu()
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":  # of numbers
         return {"numpy": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
     if type(value) in (bool, int, float, str, type(None)):
         return value
@@ -1832,11 +1872,13 @@ def put_together(kind: str, contents: Any, live: Any, device: torch.device) -> A
             mapping.default_factory = lambda: restore(None, examples[0], device)
         return mapping
 
+    if kind == "deque":
+        items, maxlen = contents
+        return deque(restore(list(live or ()), items, device), maxlen)
+
     contents = restore(None, contents, device)
     if kind in SETS:
         return SETS[kind](contents)
-    if kind == "deque":
-        return deque(*contents)
     if kind == "scalar":
         return np.array(*contents)[()]
     if kind == "numpy.Generator":
@@ -2348,6 +2390,8 @@ class Run:
     progress: Progress
     unannealed: dict[str, Any]
     """the settings as the run began, by which a checkpoint finds those that training has changed"""
+    num_stateful: int
+    """the modules and optimizers that a new agent has, and so a checkpoint can fill"""
     signals: list[int]
     displays: list[Display] = field(default_factory=list)
     rows: list[Metrics] = field(default_factory=list)
@@ -2428,6 +2472,8 @@ class Run:
         write_atomically(self.folder / "networks" / f"{self.step}.pt", self.policy_state() | {"agents": networks})
 
     def save(self) -> None:
+        late = "a module or an optimizer that is made after __init__ cannot be resumed. Create it in Agent.__init__."
+        require(count_stateful(self.agents) <= self.num_stateful, late)
         state = self.policy_state() | asdict(self.progress) | {"script": SOURCE, "agents": snapshot(self.agents)}
         write_atomically(self.folder / "checkpoint.pt", state)
         self.saved_at = time.monotonic()
@@ -2583,6 +2629,7 @@ def open_run(given: Args, agents: list[Agent], loss: str, also: Iterable[str] = 
     """
     args = agents[0].args
     unannealed = dict(vars(args))
+    num_stateful = count_stateful(agents)
     config = make_config(given, agents[0], loss)
     with contextlib.ExitStack() as stack:
         for agent in agents:
@@ -2600,7 +2647,7 @@ def open_run(given: Args, agents: list[Agent], loss: str, also: Iterable[str] = 
         del saved  # which maps the whole checkpoint into memory
 
         signals = stack.enter_context(deferred_signals())
-        run = Run(args, agents, folder, config, progress, unannealed, signals)
+        run = Run(args, agents, folder, config, progress, unannealed, num_stateful, signals)
         if run.remaining_iterations():
             stack.enter_context(training(run, also))
         else:
@@ -2610,7 +2657,8 @@ def open_run(given: Args, agents: list[Agent], loss: str, also: Iterable[str] = 
 
 # ------------------------------------------------------------------------------------------------- the command line
 
-SWITCH_VALUES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+SWITCH_ON = ("true", "t", "yes", "y", "on", "1")  # the words that CleanRL's older scripts took
+SWITCH_OFF = ("false", "f", "no", "n", "off", "0")
 
 
 def whole_number(words: list[str]) -> int:
@@ -2692,11 +2740,16 @@ def spell_switches(argv: list[str]) -> list[str]:
         if not equals and words:  # this may be the value of the word before
             flag, value = words[-1], word
         flag = flag.replace("_", "-")
-        if flag in switches and value.lower() in SWITCH_VALUES:
-            if not equals:
-                words.pop()
-            word = flag if SWITCH_VALUES[value.lower()] else flag.replace("--", "--no-", 1)
-        words.append(word)
+        if flag not in switches or value.lower() not in (*SWITCH_ON, *SWITCH_OFF, "none"):
+            words.append(word)
+            continue
+
+        if not equals:
+            words.pop()
+        if value.lower() in SWITCH_ON:
+            words.append(flag)
+        elif value.lower() in SWITCH_OFF:  # and None leaves the default
+            words.append(flag.replace("--", "--no-", 1))
     return words
 
 

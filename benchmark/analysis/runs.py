@@ -17,8 +17,9 @@ import wpo_spo
 from benchmark.analysis.collapse import fell_from_best
 from benchmark.analysis.curves import CHECKED, REQUIRED, last_step, read_metrics
 from benchmark.analysis.tasks import Tasks, as_flags, read_tasks
-from benchmark.folders.code import run_code
+from benchmark.folders.code import releases, run_code
 from benchmark.folders.formats import is_on_pixels, upgraded_config
+from benchmark.folders.scripts import is_stock, run_parts
 
 Agents = dict[int, pd.DataFrame]
 NOT_OF_THE_METHOD = {"env_id", "seed", "file_costs"}  # with the settings that may change when a run resumes
@@ -161,7 +162,16 @@ def method_settings(path: Path, config: dict[str, Any], tasks: Tasks) -> dict[st
     settings["init_from"] = "another run" if given.get("init_from") else None
     if given.get("anneal_lr"):  # the length then changes every step's learning rate
         settings["total_timesteps"] = given["total_timesteps"]
-    return settings | cost_setting(path, config)
+    return settings | cost_setting(path, config) | env_code_setting(path, config)
+
+
+def env_code_setting(path: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """A copy that edits the code of its envs may play another task than it stores, so only its like are its seeds."""
+    if is_stock(path, config):
+        return {}
+    released = {release.envs for release in releases()}
+    edited = sorted(filter(None, run_parts(path, config, "envs") - released))
+    return {"env_code": f"edited#{edited[0][:8]}"} if edited else {}
 
 
 def cost_setting(path: Path, config: dict[str, Any]) -> dict[str, Any]:

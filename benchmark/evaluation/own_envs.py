@@ -186,7 +186,10 @@ def require_plain_rollout(script: Any, agent: Any, args: Any) -> None:
 
     def step(network: Any, given: torch.Tensor, *others: Any, **options: Any) -> Any:
         require(np.array_equal(given, frames), unplayable("frames"))
+        with torch.random.fork_rng(devices=[]):  # so that a random network draws the same numbers twice
+            logprobs = network(given)[0].log_softmax(-1)
         outputs = script.policy_step(network, given, *others, **options)
+        require(samples_from(logprobs, outputs), unplayable("policy", "policy_step"))
         chosen.append(outputs[0].numpy().copy())
         return outputs
 
@@ -199,6 +202,14 @@ def require_plain_rollout(script: Any, agent: Any, args: Any) -> None:
         script.collect_rollout(agent, step, args)
 
 
-def unplayable(what: str) -> str:
+def samples_from(logprobs: torch.Tensor, outputs: tuple) -> bool:
+    """Whether policy_step's log-probabilities, of all actions or of the taken ones, are the network's."""
+    actions, reported = outputs[:2]
+    if reported.dim() == 1:
+        logprobs = logprobs.gather(-1, actions[:, None]).squeeze(-1)
+    return torch.allclose(reported, logprobs, rtol=0, atol=1e-5)
+
+
+def unplayable(what: str, where: str = "collect_rollout") -> str:
     fix = "Play it with load_policy and your own loop, or make that change in Envs or in Network."
-    return f"the run's script changes its {what} in collect_rollout, which evaluation cannot repeat. {fix}"
+    return f"the run's script changes its {what} in {where}, which evaluation cannot repeat. {fix}"

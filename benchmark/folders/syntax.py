@@ -12,6 +12,7 @@ from functools import lru_cache
 ENV_MAKERS = {"Envs", "make_games", "make_env", "env_of", "Player", "encode_observation", "decode_action"}
 NETWORK_MAKERS = {"Network", "make_network", "make_agent"}
 BOOKKEEPING = {"scale_rewards", "count_episodes"}  # methods of Envs that only see what was played
+ACTING = {"act", "policy_step"}
 ENV_HOLDERS = {"envs", "games"}
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 SIMPLE_STATEMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
@@ -59,7 +60,7 @@ def part_ids(source: str) -> PartIds:
                 envs.append(node)
             if any(map(changes_network, inside)):
                 network.append(node)
-        elif isinstance(node, ast.FunctionDef) and node.name == "act":  # which no fingerprint covers
+        elif isinstance(node, ast.FunctionDef) and node.name in ACTING:  # which no fingerprint covers
             envs.append(node)
     return PartIds(digest(envs), digest(network))
 

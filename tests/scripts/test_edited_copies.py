@@ -118,6 +118,14 @@ def test_a_sampler_with_a_generator_and_counts_resumes_exactly(script, tmp_path)
     assert_resumes_exactly(edited(script, tmp_path, on_agent(script, own), before_log(script, draw, log)), tmp_path)
 
 
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_a_module_that_is_made_too_late_to_be_resumed_is_refused(script, tmp_path):
+    late = before_log(script, "agent.past.append(nn.Linear(1, 1))")
+    copy = edited(script, tmp_path, on_agent(script, "self.past = []"), late)
+    with pytest.raises(copy.RunError, match="Create it in Agent.__init__"):
+        train(copy, tmp_path / "run")
+
+
 def test_an_annealed_learning_rate_reaches_the_optimizer(tmp_path):
     line = 'metrics["held"] = agent.optimizers[0].param_groups[0]["lr"]; args.learning_rate /= 2'
     rows = train(edited(ppo, tmp_path, before_log(ppo, line)), tmp_path / "run")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from unittest import mock
 
+import numpy as np
 import pytest
 from helpers import command_line, daac, dual, pixel_wpo, ppo, read_rows, train, wpo_spo
 
@@ -19,6 +20,7 @@ both = pytest.mark.parametrize("script", [ppo, wpo_spo], ids=lambda module: modu
         ("--anneal_lr=True --norm_adv=False", {"anneal_lr": True, "norm_adv": False}),
         ("--track True --cuda false --seed 1", {"track": True, "cuda": False, "seed": 1}),
         ("--bf16=0 --compile yes --track", {"bf16": False, "compile": True, "track": True}),
+        ("--track t --cuda off --bf16=None --compile None", {"track": True, "cuda": False, "bf16": None}),
         ("--track --no-track --exp-name True", {"track": False, "exp_name": "True"}),
         ("--track --exp-name=no --target_kl=None", {"track": True, "exp_name": "no", "target_kl": None}),
         ("--track --env-options a=False", {"track": True, "env_options": {"a": False}}),
@@ -76,7 +78,7 @@ def test_several_ranks_are_refused(any_script, tmp_path, monkeypatch):
 def test_a_notebook_may_give_floats_for_counts_and_a_path_and_resume(script, tmp_path):
     args = script.parse_args(command_line(script, "")[:-2])
     handler = signal.getsignal(signal.SIGINT)
-    script.train(replace(args, total_timesteps=3.2e1, run_dir=tmp_path))
+    script.train(replace(args, total_timesteps=3.2e1, seed=np.int64(1), run_dir=tmp_path))
     script.train(replace(args, total_timesteps=4.8e1, resume=tmp_path))
     assert len(read_rows(tmp_path)) == 3
     assert signal.getsignal(signal.SIGINT) is handler

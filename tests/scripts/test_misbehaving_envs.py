@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import toy_envs  # noqa: F401
-from helpers import dual, make_agent, ppo, train
+from helpers import dual, make_agent, ppo, train, wpo_spo
 
 
 @pytest.mark.filterwarnings("ignore")  # Gymnasium's own checker
@@ -56,6 +56,13 @@ def test_one_seed_gives_one_run_though_the_env_draws_from_the_global_generator(t
         np.random.seed(run)
         logs.append(train(dual, tmp_path / str(run), "--env-id GlobalDice-v0 --num-levels 0"))
     assert logs[0] == logs[1]
+
+
+@pytest.mark.filterwarnings("ignore")  # Gymnasium's own checker
+@pytest.mark.parametrize(("script", "flags"), [(ppo, "--num-levels 0"), (wpo_spo, "")])
+def test_and_though_it_never_seeds_its_own_generator(script, flags, tmp_path):
+    flags += " --env-id Unseeded-v0"
+    assert train(script, tmp_path / "a", flags) == train(script, tmp_path / "b", flags)
 
 
 def test_such_an_env_still_starts_each_episode_differently():

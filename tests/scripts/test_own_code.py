@@ -6,6 +6,8 @@ import shutil
 import pytest
 from helpers import after, daac, edited, ppo, train, wpo_spo
 
+from benchmark import evaluate
+from benchmark.analysis.runs import find_runs
 from benchmark.common.scripts import import_script
 
 FLAG = after('    """the name of this experiment"""\n', "extra_coef: float = 0.25")
@@ -93,6 +95,30 @@ def test_init_from_refuses_a_run_whose_flags_make_another_network(script, flag, 
     with pytest.raises(script.RunError, match="the network's code or flags differ"):
         train(script, tmp_path / "new", f"--init-from {tmp_path / 'source'}")
     assert train(script, tmp_path / "new", f"--init-from {tmp_path / 'source'} {flag} --dropout 0.1")
+
+
+def test_init_from_refuses_weights_that_were_trained_on_normalised_observations(tmp_path):
+    make = "make_env(args.env_id, limit | args.env_options | options)"
+    train(edited(wpo_spo, tmp_path, (make, f"gym.wrappers.NormalizeObservation({make})")), tmp_path / "source")
+    with pytest.raises(wpo_spo.RunError, match="only one of the two envs normalises"):
+        train(wpo_spo, tmp_path / "new", f"--init-from {tmp_path / 'source'}")
+
+
+@pytest.mark.parametrize("trust", [False, True])
+@pytest.mark.parametrize("call", ["network(255 - frames)", "network(frames); logits = logits - torch.arange(4)"])
+def test_a_copy_whose_policy_step_acts_otherwise_than_its_network_is_not_evaluated(call, trust, tmp_path):
+    copy = edited(ppo, tmp_path, ("logits, values = network(frames)", f"logits, values = {call}"))
+    train(copy, tmp_path / "run", "--env-id benchmark.maze.env:Maze-v0 --total-timesteps 16")
+    with pytest.raises(SystemExit, match="changes its policy in policy_step" if trust else "--trust"):
+        evaluate.main(evaluate.Args(tmp_path / "run", episodes=2, trust=trust))
+
+
+def test_copies_that_edit_their_envs_differently_are_not_reported_as_seeds_of_one_method(tmp_path):
+    for seed, wrapper in enumerate(["self.games = games", "self.games = games or None", "self.games = games"]):
+        edit = ("self.games = make_games(train, test)", f"games = make_games(train, test); {wrapper}")
+        train(edited(ppo, tmp_path, edit), tmp_path / "runs" / str(seed), f"--seed {seed} --total-timesteps 16")
+    runs, _ = find_runs(tmp_path / "runs")
+    assert runs[0].settings == runs[2].settings != runs[1].settings
 
 
 def test_a_recurrent_network_trains_and_resumes_and_load_policy_says_why_it_cannot_play_it(tmp_path):

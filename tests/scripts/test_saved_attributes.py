@@ -83,10 +83,18 @@ def test_a_generator_goes_on_where_it_was(script, make):
     assert [own.random() for own in restored] == [generator.random()] * 2
 
 
-@pytest.mark.parametrize("value", [object(), namedtuple("Pair", "a b")(1, 2), type("Mine", (dict,), {})()])
+@pytest.mark.parametrize(
+    "value", [object(), np.array(["a"]), namedtuple("Pair", "a b")(1, 2), type("Mine", (dict,), {})()]
+)
 def test_what_would_come_back_as_something_else_is_refused(script, value):
     with pytest.raises(script.RunError, match=f"cannot hold a {type(value).__name__}"):
         script.snapshot([value])
+
+
+def test_a_module_in_a_deque_is_filled_and_stays_a_module(script):
+    trained = torch.nn.Linear(1, 1)
+    [restored] = saved_and_restored(script, deque([trained]), deque([torch.nn.Linear(1, 1)]))
+    assert restored.weight.equal(trained.weight)
 
 
 def test_a_large_buffer_is_neither_copied_to_be_saved_nor_replaced_when_restored(script):

@@ -1,11 +1,12 @@
 """--env-options and --test-env-options: each side plays its own task, which the run stores."""
 
 import json
+import math
 
 import numpy as np
 import pytest
-import toy_envs  # noqa: F401
-from helpers import dual, edited, make_agent, ppo, read_rows, train
+import toy_envs
+from helpers import dual, edited, make_agent, ppo, read_rows, train, wpo_spo
 
 IN_CODE = ("make_games(train, test)", "make_games(train, test, distribution_mode='easy', use_backgrounds=False)")
 
@@ -95,6 +96,21 @@ def test_a_gymnasium_env_gets_each_sides_keywords(tmp_path):
     flags = "--env-id Paying-v0 --env-options reward=2 --test-env-options reward=-5 max_episode_steps=2"
     row = train(ppo, tmp_path, flags)[0]
     assert (row["train_return"], row["test_return"]) == ("6.0", "-10.0")
+
+
+@pytest.mark.parametrize("script", [ppo, wpo_spo])
+def test_an_env_gets_its_options_as_they_were_typed_also_on_resuming(script, tmp_path):
+    toy_envs.Optioned.given.clear()
+    train(script, tmp_path, "--env-id Optioned-v0 --env-options goal=(3,4) pay={0:1} most=1e999 rows=['ab'] name=(x")
+    script.train(script.parse_args(["--resume", str(tmp_path), "--total-timesteps", "48"]))
+    expected = {"goal": (3, 4), "pay": {0: 1}, "most": math.inf, "rows": ["ab"], "name": "(x"}
+    assert len(toy_envs.Optioned.given) > 4
+    assert all(given == expected for given in toy_envs.Optioned.given)
+
+
+def test_an_option_that_cannot_be_stored_is_refused():
+    with pytest.raises(ppo.RunError, match="must be a Python literal, not array"):
+        ppo.validate(ppo.Args(env_id="Optioned-v0", env_options={"goal": np.zeros(2)}))
 
 
 @pytest.mark.parametrize(

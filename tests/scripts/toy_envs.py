@@ -105,6 +105,23 @@ class Paying(Lamp):
         return frame, float(self.reward), *rest
 
 
+class Optioned(Lamp):
+    given = []
+
+    def __init__(self, **options):
+        super().__init__()
+        self.given.append(options)
+
+
+class Unseeded(Lamp):
+    """Draws from self.np_random, but never passes its seed on."""
+
+    def reset(self, *, seed=None, options=None):
+        self.level = 0
+        self.total = 0
+        return self.frame(), {}
+
+
 class GlobalDice(Lamp):
     """Ignores its seed: frames and rewards come from NumPy's global generator."""
 
@@ -159,6 +176,8 @@ register("CountedDial", Counted, actions=spaces.MultiBinary(2))
 gym.register("StayOrStop-v0", StayOrStop, max_episode_steps=2)
 gym.register("Endless-v0", Lamp)
 register("Paying", Paying)
+register("Optioned", Optioned)
+register("Unseeded", Unseeded)
 register("GlobalDice", GlobalDice)
 register("Reseeding", Reseeding)
 register("NormalisedLamp", lambda: gym.wrappers.NormalizeReward(Lamp()))
