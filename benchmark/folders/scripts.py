@@ -16,7 +16,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from benchmark.common.scripts import ROOT, import_script
-from benchmark.folders.code import BLIND, find_source, released_as, releases, run_code, stock_name
+from benchmark.folders.code import BLIND, find_source, released_as, releases, run_code, script_versions, stock_name
 from benchmark.folders.syntax import part_ids
 from benchmark.recipes.build import RECIPES, script_name, script_source
 from ppo_procgen import RunError, require
@@ -42,9 +42,9 @@ def written_format(config: dict[str, Any]) -> int:
     return config.get("upgraded_from", config["format_version"])
 
 
-def last_versions(config: dict[str, Any]) -> list[str]:
+def last_versions(run_dir: Path, config: dict[str, Any]) -> list[str]:
     """The hash of the script that wrote the checkpoint. Format 2 sorted the hashes, so there it may be any of them."""
-    versions = config["script_versions"]
+    versions = script_versions(run_dir, config)
     return versions if written_format(config) < 3 else versions[-1:]
 
 
@@ -58,7 +58,7 @@ def part_of(run_dir: Path, version: str, part: Part) -> str | None:
 
 
 def run_parts(run_dir: Path, config: dict[str, Any], part: Part) -> set[str | None]:
-    return {part_of(run_dir, version, part) for version in last_versions(config)}
+    return {part_of(run_dir, version, part) for version in last_versions(run_dir, config)}
 
 
 def script_part(script: Any, part: Part) -> str:
@@ -77,7 +77,7 @@ def can_stand_in(script: Any, run_dir: Path, config: dict[str, Any], part: Part)
 
 
 def last_code(run_dir: Path, config: dict[str, Any]) -> frozenset[str]:
-    return run_code(run_dir, config | {"script_versions": last_versions(config)})
+    return run_code(run_dir, config | {"script_versions": last_versions(run_dir, config)})
 
 
 def is_stock(run_dir: Path, config: dict[str, Any]) -> bool:
@@ -123,7 +123,7 @@ def our_script(run_dir: Path, config: dict[str, Any]) -> Any:
 
 def own_script(run_dir: Path, config: dict[str, Any]) -> Any:
     """The script that wrote the checkpoint, imported. This runs the folder's code."""
-    versions = last_versions(config)
+    versions = last_versions(run_dir, config)
     unsure = f"{len(versions)} versions of a script trained this run, and its format does not say which was last"
     require(len(versions) == 1, f"{unsure}. Resume it with that one.")
     source = find_source(run_dir, versions[0])
