@@ -36,3 +36,10 @@ def usual_algorithms():
     yield
     if torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def light_encoder(monkeypatch):
+    """Drops the residual blocks, which take most of a tiny run's time, for tests that are not about the network."""
+    for module in SCRIPTS:
+        monkeypatch.setattr(module, "ResidualBlock", torch.nn.Identity)

@@ -60,6 +60,7 @@ def test_a_run_resumes_exactly_and_evaluates_without_trust(method, tmp_path):
 
 def rehearse(method, folder, flags, monkeypatch):
     pretend_gpu.install(recipe(method), monkeypatch)
+    monkeypatch.setattr(recipe(method), "ResidualBlock", torch.nn.Identity)  # for speed
     with pretend_gpu.PretendGpu() as gpu:
         train(recipe(method), folder, f"--cuda --no-bf16 {MAZE} {short(method)} {flags}")
     assert gpu.storages

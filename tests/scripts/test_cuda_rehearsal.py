@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import daac, dual, pixel_wpo, ppo, train, wpo_spo
 
+pytestmark = pytest.mark.usefixtures("light_encoder")
 GRAPHS = "--capture-video"
 
 

@@ -13,6 +13,7 @@ import pytest
 import torch
 from helpers import at_iteration, command_line, daac, dual, forked, launch, ppo, read_rows, train, wpo_spo
 
+pytestmark = pytest.mark.usefixtures("light_encoder")
 LONG = "--env-id fruitbot --num-steps 16 --total-timesteps 256"
 
 
@@ -54,7 +55,8 @@ def test_a_killed_run_resumes_to_exactly_the_undisturbed_log(script, stop, flags
     assert any(row["train_return"] for row in rows)
 
 
-def test_a_lone_copy_runs_in_an_empty_folder(any_script, tmp_path):
+def test_a_lone_copy_runs_in_an_empty_folder(any_script, tmp_path, monkeypatch):
+    monkeypatch.undo()  # the copy has the whole encoder
     copy = shutil.copy(any_script.__file__, tmp_path / "my copy.py")
     process = launch(any_script, "run", path=copy, cwd=tmp_path)
     output = process.communicate()[0]

@@ -12,6 +12,7 @@ import torch
 from helpers import command_line, dual, forked, make_agent, ppo, read_rows, train, wpo_spo
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+pytestmark = pytest.mark.usefixtures("light_encoder")
 CLEANRL_TAGS = {f"charts/{name}" for name in ("episodic_return", "episodic_length", "learning_rate", "SPS")} | {
     f"losses/{name}"
     for name in "value_loss policy_loss entropy old_approx_kl approx_kl clipfrac explained_variance".split()

@@ -64,7 +64,14 @@ def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
 @pytest.mark.skipif(" " in torch.__file__, reason="PyTorch cannot link from a path with a space")
-def test_the_dual_loss_compiles_and_matches_eager_fp32():
+def test_the_dual_loss_compiles_and_matches_eager_fp32(monkeypatch):
+    def first_stage_only(encoder, args, spaces, build=dual.Encoder.__init__):
+        """One layer of each kind, since every further size takes seconds to compile."""
+        build(encoder, args, spaces)
+        ending = [torch.nn.Flatten(), torch.nn.Linear(16 * 32 * 32, 256), torch.nn.ReLU()]
+        encoder.layers = torch.nn.Sequential(*encoder.layers[:3], *ending)
+
+    monkeypatch.setattr(dual.Encoder, "__init__", first_stage_only)
     assert_matches_eager(dual, "--compile", 5e-3)
 
 

@@ -10,6 +10,8 @@ import torch
 from helpers import at_iteration, command_line, daac, dual, forked, make_minibatch, ppo, read_rows, train, wpo_spo
 from scipy import stats
 
+pytestmark = pytest.mark.usefixtures("light_encoder")
+
 
 def weights(folder, name="checkpoint.pt"):
     state = torch.load(folder / name, weights_only=True)
