@@ -212,6 +212,7 @@ def test_an_older_run_that_asked_such_an_env_for_levels_still_evaluates(tmp_path
     assert result["agents"][0]["gap"]["value"] is None
 
 
+@pytest.mark.slow
 def test_normalised_frames_are_played_with_the_trained_statistics(tmp_path):
     """Training shows 0 to 999, so a million is off the scale. Fresh statistics would bring it back to the middle."""
     train(ppo, tmp_path, "--env-id TellsNormalisedPixels-v0 --num-levels 0 --keep-every 16")
@@ -235,6 +236,7 @@ def test_a_bad_checkpoint_is_named(tmp_path, content, message):
         evaluate.main(evaluate.Args(tmp_path))
 
 
+@pytest.mark.slow
 def test_an_evaluation_with_other_settings_keeps_the_earlier_one(tmp_path):
     train(ppo, tmp_path, LEVELS)
     (tmp_path / "evaluation-agent1.mp4").write_text("of the first")

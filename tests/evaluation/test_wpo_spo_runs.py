@@ -20,6 +20,7 @@ def levels(episodes):
     return np.array([wpo_spo.derive_seed(0, number) % 1000 for number in range(episodes)])
 
 
+@pytest.mark.slow
 def test_sampled_and_greedy_returns_are_those_of_the_policy(tmp_path, capsys):
     """From the middle of seven cells, the prize on the left is 5 and that on the right 10. A step costs 1."""
     train(wpo_spo, tmp_path, f"--env-id {GRID_WORLD} --gamma 0.5")

@@ -29,6 +29,7 @@ def resume(script, folder):
     script.train(script.parse_args(["--resume", str(folder), "--total-timesteps", "48"]))
 
 
+@pytest.mark.slow
 def test_a_script_names_the_command_and_then_opens_the_folder_and_its_kept_networks(tmp_path):
     folder = stored(2, "maze", tmp_path / "my run")
     kept = torch.load(folder / "networks/16.pt")["agents"][0]["network"]
@@ -46,6 +47,7 @@ def test_networks_of_format_2_are_converted_in_a_run_that_has_since_resumed(tmp_
     assert ppo.load_policy(folder, 16).spaces.num_actions == 4
 
 
+@pytest.mark.slow
 def test_every_original_is_kept(tmp_path):
     folder = stored(2, "maze", tmp_path / "run")
     before = contents(folder)
@@ -63,6 +65,7 @@ def test_a_second_upgrade_changes_nothing(tmp_path):
     assert contents(folder) == once
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writes", range(8))
 def test_an_interrupted_upgrade_is_finished_by_the_next(tmp_path, monkeypatch, writes):
     whole = stored(2, "maze", tmp_path / "whole")

@@ -35,6 +35,7 @@ def usual(tmp_path_factory):
     return write(folder)
 
 
+@pytest.mark.slow
 def test_the_page_leads_with_final_test_return_train_return_and_gap(usual):
     first_table = re.search(r"(?m)(^\|.*\n)+", usual.page)[0].splitlines()
     assert first_table[0] == "| method | test return | train return | gap (train − test) |"

@@ -25,6 +25,7 @@ def waits_within(gpu, *functions):
     return sum(any(name in functions for name, _ in callers) for callers in gpu.waits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flags", "gpu_flags"),
     [
@@ -48,6 +49,7 @@ def test_no_device_is_mixed_up_as_a_run_moves_between_them(script, flags, gpu_fl
     assert gpu.rows[-1]["global_step"] == "48" and waits_within(gpu, "write_atomically") == 0
 
 
+@pytest.mark.slow
 def test_one_wait_for_each_env_step_and_none_inside_an_epoch(any_script, tmp_path, monkeypatch):
     """Doubling the steps adds that many waits, and more epochs and minibatches add none."""
     more = "--critic-epochs 2 --minibatch-size 4" if any_script is wpo_spo else "--num-minibatches 4"
@@ -63,12 +65,14 @@ def test_one_wait_for_each_env_step_and_none_inside_an_epoch(any_script, tmp_pat
     assert counts["steps"] - counts["base"] == {"collect_rollout": 16 if any_script is dual else 8}
 
 
+@pytest.mark.slow
 def test_the_rehearsal_catches_a_planted_mix_up_and_a_planted_wait(tmp_path, monkeypatch):
     monkeypatch.setattr(ppo, "normalize", lambda x: x - torch.zeros(len(x)) - x.mean().item())
     gpu = rehearse(ppo, tmp_path, "--total-timesteps 16", monkeypatch)
     assert [callers[0][0] for _, callers in gpu.mix_ups] == ["ppo_loss"] * 2 and waits_within(gpu, "ppo_loss") == 2
 
 
+@pytest.mark.slow
 def test_what_one_machine_settled_is_settled_again_on_the_next(tmp_path, monkeypatch):
     paths = []
     for typed in ("", "--no-compile --no-bf16"):

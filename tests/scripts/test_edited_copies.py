@@ -45,6 +45,7 @@ def assert_resumes_exactly(copy, folder, flags=""):
     return whole
 
 
+@pytest.mark.slow
 def test_the_edits_on_the_docs_page(tmp_path):
     page = (ROOT / "docs/changing_a_script.md").read_text(encoding="utf-8")
     edits = []
@@ -57,6 +58,7 @@ def test_the_edits_on_the_docs_page(tmp_path):
     assert all(float(row["probe_error"]) > 0 for row in rows)
 
 
+@pytest.mark.slow
 def test_a_copy_may_delete_any_of_the_algorithms_flags(script, tmp_path):
     """Each flag gives way to its value, so only the support could still miss it."""
     algorithm, support = halves(script.SOURCE)
@@ -80,6 +82,7 @@ def test_a_copy_may_delete_any_of_the_algorithms_flags(script, tmp_path):
     assert copy.load_policy(tmp_path / "run").spaces.num_actions == 4
 
 
+@pytest.mark.slow
 def test_a_module_with_its_own_optimizer_and_other_state_resumes(any_script, tmp_path, capsys):
     own = "self.extra, self.count, self.seen = nn.Linear(2, 1), 0, np.zeros(2)"
     step = "error = (agent.extra(torch.ones(2)) - 3).square().sum(); agent.sgd.zero_grad(); error.backward()"
@@ -99,6 +102,7 @@ def test_what_cannot_be_saved_is_refused_unless_its_name_says_to_leave_it_out(sc
     assert len(train(edited(script, tmp_path, on_agent(script, "self._thing = object()")), tmp_path / "run")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_a_growing_history_and_an_annealed_setting_resume(script, tmp_path):
     lines = (
@@ -110,6 +114,7 @@ def test_a_growing_history_and_an_annealed_setting_resume(script, tmp_path):
     assert [float(row["all"]) for row in assert_resumes_exactly(copy, tmp_path)] == [1, 3, 6, 10]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_a_sampler_with_a_generator_and_counts_resumes_exactly(script, tmp_path):
     own = "self.rng, self.seen, self.visits = np.random.default_rng(0), set(), defaultdict(lambda: deque(maxlen=2))"
@@ -126,6 +131,7 @@ def test_a_module_that_is_made_too_late_to_be_resumed_is_refused(script, tmp_pat
         train(copy, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_an_annealed_learning_rate_reaches_the_optimizer(tmp_path):
     line = 'metrics["held"] = agent.optimizers[0].param_groups[0]["lr"]; args.learning_rate /= 2'
     rows = train(edited(ppo, tmp_path, before_log(ppo, line)), tmp_path / "run")
@@ -141,6 +147,7 @@ def test_an_optimizer_keeps_its_own_rates_and_anneals_them_in_proportion():
         assert [group["lr"] for group in optimizer.param_groups] == pytest.approx([0.4 * share, 0.04 * share])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "kind"), [(ppo, "RMSprop"), (ppo, "SGD"), (wpo_spo, "RMSprop")])
 def test_another_optimizer_resumes_exactly(script, kind, tmp_path):
     old = re.search(r"torch\.optim\.Adam\((.*?),.*?True\)", open(script.__file__, encoding="utf-8").read())
@@ -149,6 +156,7 @@ def test_another_optimizer_resumes_exactly(script, kind, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_metric_that_starts_late_becomes_a_column(any_script, tmp_path):
     copy = edited(
         any_script, tmp_path, before_log(any_script, 'metrics |= {"late": iteration} if iteration in (2, 4) else {}')
@@ -158,6 +166,7 @@ def test_a_metric_that_starts_late_becomes_a_column(any_script, tmp_path):
     assert table["late"].fillna(-1).tolist() == [-1, 2, -1, 4, -1] and table["entropy"].notna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_flags_of_any_type_and_sign(script, tmp_path):
     types = "import enum, datetime\nColour = enum.Enum('Colour', 'RED BLUE')\n"
@@ -193,6 +202,7 @@ def test_flags_of_any_type_and_sign(script, tmp_path):
         train(copy, folder, f"{flags} --data c")
 
 
+@pytest.mark.slow
 def test_a_users_own_error_keeps_its_traceback(any_script, tmp_path):
     copy = edited(any_script, tmp_path, before_log(any_script, 'iteration == 2 and open("no such file")'))
     status, output = forked(copy, command_line(copy, tmp_path / "run", "--checkpoint-interval 0"))
@@ -209,6 +219,7 @@ def test_so_does_an_error_in_a_users_env(tmp_path, error, make):
     assert status == 1 and "Traceback" in output and error in output
 
 
+@pytest.mark.slow
 def test_a_users_own_encoder_runs_in_bf16_and_the_heads_in_fp32(script, tmp_path):
     own = """
 class Encoder(nn.Module):

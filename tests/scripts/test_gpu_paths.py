@@ -12,6 +12,7 @@ import torch
 from helpers import command_line, executable, forked, ppo, train
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch that cannot use the GPU")
 def test_a_gpu_that_cannot_be_used_stops_a_run_with_a_fix_that_needs_no_clone(any_script, tmp_path, monkeypatch):
     executable(tmp_path / "nvidia-smi", "echo 'GPU 0: Card'")

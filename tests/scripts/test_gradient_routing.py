@@ -72,6 +72,7 @@ def make_pair(flags):
     return agents, dual.make_turns(*agents, agents[0].args), agents[0].args
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", [0, 1])
 def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
     agents, turns, args = make_pair(f"--attack-coef {attack} --update-order alternate")
@@ -84,6 +85,7 @@ def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
         assert not any(flat(module, gradients=True).any() for module in modules.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", [0, 1])
 def test_a_simultaneous_step_adds_the_losses_and_clips_each_agent_alone(attack):
     agents, [turn], args = make_pair(f"--attack-coef {attack} --update-order simultaneous --num-minibatches 1")
@@ -102,6 +104,7 @@ def test_a_simultaneous_step_adds_the_losses_and_clips_each_agent_alone(attack):
         torch.testing.assert_close(flat(agent.network) - start, adam_step, atol=2e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["alternate", "simultaneous"])
 def test_with_alpha_0_each_agent_takes_ppos_update(order, monkeypatch):
     monkeypatch.setattr(torch, "randperm", lambda n, device: torch.arange(n))
@@ -117,6 +120,7 @@ def test_with_alpha_0_each_agent_takes_ppos_update(order, monkeypatch):
         assert flat(agent.network).equal(flat(single.network))
 
 
+@pytest.mark.slow
 def test_mdpo_is_one_adam_on_the_mean_of_two_losses_whose_kl_trains_both_agents():
     agents, [turn], args = make_pair("--alpha 0 --distill-coef 1 --num-minibatches 1 --max-grad-norm 1e9")
     batches = [ROLLOUT, ROLLOUT | {"frames": 255 - ROLLOUT["frames"]}]
@@ -158,6 +162,7 @@ def test_daac_normalises_advantages_once_over_the_rollout():
     assert sorted(seen) == pytest.approx(sorted(((raw - raw.mean()) / raw.std()).tolist()), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_daacs_value_schedule(tmp_path):
     rows = train(daac, tmp_path, "--value-freq 2 --value-epochs 3 --total-timesteps 80")
     assert [bool(row["value_loss"]) for row in rows] == [True, False, True, False, True]

@@ -49,6 +49,7 @@ def test_wandb_groups_the_seeds_of_an_experiment(script, wandb, tmp_path):
     assert wandb.init.call_args.kwargs["group"] == f"{script.Args().env_id}__mine"
 
 
+@pytest.mark.slow
 @both
 def test_a_sweeps_run_resumes_under_the_id_that_the_sweep_gave_it(script, wandb, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -74,6 +75,7 @@ def test_several_ranks_are_refused(any_script, tmp_path, monkeypatch):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @both
 def test_a_notebook_may_give_floats_for_counts_and_a_path_and_resume(script, tmp_path):
     args = script.parse_args(command_line(script, "")[:-2])

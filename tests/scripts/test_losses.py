@@ -102,11 +102,13 @@ def test_normalised_features():
     torch.testing.assert_close(features.square().mean(1), torch.ones(24), atol=1e-2, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_learning_rate_anneals(script, tmp_path):
     rows = train(script, tmp_path, "--anneal-lr --learning-rate 0.004 --total-timesteps 64")
     assert [float(row["learning_rate"]) for row in rows if row["agent"] == "1"] == [0.004, 0.003, 0.002, 0.001]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "epochs"), [("1e-30", 1), ("1e9", 3)])
 def test_target_kl_ends_an_update(script, tmp_path, target, epochs):
     train(script, tmp_path, f"--update-epochs 3 --target-kl {target} --total-timesteps 16")

@@ -36,6 +36,7 @@ def test_games_say_whether_they_have_levels(env_id, expected):
     assert make_agent(ppo, f"--env-id {env_id} --num-levels 0").envs.games.has_levels is expected
 
 
+@pytest.mark.slow
 def test_an_earlier_run_of_such_an_env_resumes_once_it_gives_up_its_levels(tmp_path):
     train(ppo, tmp_path, "--env-id RandomLamp-v0 --num-levels 0")
     state = torch.load(tmp_path / "checkpoint.pt")
@@ -50,6 +51,7 @@ def test_an_earlier_run_of_such_an_env_resumes_once_it_gives_up_its_levels(tmp_p
     assert ppo.read_run(tmp_path)["global_step"] == 48
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_run_though_the_env_draws_from_the_global_generator(tmp_path):
     logs = []
     for run in (1, 2):
@@ -74,6 +76,7 @@ def test_such_an_env_still_starts_each_episode_differently():
     assert len(starts) == 12
 
 
+@pytest.mark.slow
 def test_an_env_that_seeds_the_global_generators_leaves_ours_alone(tmp_path):
     """It differs from Lamp in nothing else, so the action noise and the minibatches must be Lamp's."""
     flags = "--num-levels 1 --total-timesteps 48"
@@ -81,6 +84,7 @@ def test_an_env_that_seeds_the_global_generators_leaves_ours_alone(tmp_path):
     assert train(dual, tmp_path / "reseeding", f"--env-id Reseeding-v0 {flags}") == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["NormalisedLamp-v0", "Whitened-v0"])
 def test_a_normalising_wrapper_resumes_with_its_statistics(tmp_path, env_id):
     flags = f"--env-id {env_id} --total-timesteps"
@@ -88,6 +92,7 @@ def test_a_normalising_wrapper_resumes_with_its_statistics(tmp_path, env_id):
     assert train(ppo, tmp_path / "parts", f"{flags} 48") == train(ppo, tmp_path / "whole", f"{flags} 48")
 
 
+@pytest.mark.slow
 def test_loading_a_policy_leaves_the_callers_seed_in_force(tmp_path):
     train(ppo, tmp_path, "--env-id Lamp-v0")
     draws = []

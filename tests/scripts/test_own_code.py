@@ -41,6 +41,7 @@ def test_a_copys_run_is_not_resumed_by_the_original(script, tmp_path):
     assert_not_resumed(script, tmp_path / "run", "holds a run of mine.py, not of .*script.py is a copy")
 
 
+@pytest.mark.slow
 @both
 def test_not_even_if_it_failed_before_its_first_checkpoint(script, tmp_path):
     copy = edited(script, tmp_path, FLAG)
@@ -55,6 +56,7 @@ def test_nor_by_a_script_of_the_same_name_that_lacks_its_flag(script, tmp_path):
     assert_not_resumed(script, tmp_path / "run", "settings that this script lacks: extra_coef")
 
 
+@pytest.mark.slow
 @both
 def test_the_folders_own_copy_resumes_it_and_the_run_keeps_its_scripts_name(script, tmp_path):
     folder = tmp_path / "run"
@@ -66,6 +68,7 @@ def test_the_folders_own_copy_resumes_it_and_the_run_keeps_its_scripts_name(scri
     assert len(config["script_versions"]) == 1
 
 
+@pytest.mark.slow
 @both
 def test_a_later_version_of_the_script_resumes_it_and_both_versions_are_kept(script, tmp_path, capsys):
     first = edited(script, tmp_path)
@@ -77,6 +80,7 @@ def test_a_later_version_of_the_script_resumes_it_and_both_versions_are_kept(scr
     assert (tmp_path / "run/script.1.py").read_text(encoding="utf-8") == first.SOURCE
 
 
+@pytest.mark.slow
 @both
 def test_weights_that_load_policy_refuses_are_refused_by_resume_and_init_from(script, tmp_path):
     train(edited(script, tmp_path), tmp_path / "run", "--learning-rate 0.01")
@@ -89,6 +93,7 @@ def test_weights_that_load_policy_refuses_are_refused_by_resume_and_init_from(sc
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "flag"), [(ppo, "--norm-features"), (daac, "--no-relu-skip")])
 def test_init_from_refuses_a_run_whose_flags_make_another_network(script, flag, tmp_path):
     train(script, tmp_path / "source", f"{flag} --total-timesteps 16")
@@ -104,6 +109,7 @@ def test_init_from_refuses_weights_that_were_trained_on_normalised_observations(
         train(wpo_spo, tmp_path / "new", f"--init-from {tmp_path / 'source'}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trust", [False, True])
 @pytest.mark.parametrize("call", ["network(255 - frames)", "network(frames); logits = logits - torch.arange(4)"])
 def test_a_copy_whose_policy_step_acts_otherwise_than_its_network_is_not_evaluated(call, trust, tmp_path):
@@ -113,6 +119,7 @@ def test_a_copy_whose_policy_step_acts_otherwise_than_its_network_is_not_evaluat
         evaluate.main(evaluate.Args(tmp_path / "run", episodes=2, trust=trust))
 
 
+@pytest.mark.slow
 def test_copies_that_edit_their_envs_differently_are_not_reported_as_seeds_of_one_method(tmp_path):
     for seed, wrapper in enumerate(["self.games = games", "self.games = games or None", "self.games = games"]):
         edit = ("self.games = make_games(train, test)", f"games = make_games(train, test); {wrapper}")
@@ -121,6 +128,7 @@ def test_copies_that_edit_their_envs_differently_are_not_reported_as_seeds_of_on
     assert runs[0].settings == runs[2].settings != runs[1].settings
 
 
+@pytest.mark.slow
 def test_a_recurrent_network_trains_and_resumes_and_load_policy_says_why_it_cannot_play_it(tmp_path):
     copy = edited(ppo, tmp_path, *RECURRENT)
     train(copy, tmp_path / "run")
@@ -141,6 +149,7 @@ def test_a_run_of_format_2_names_the_command_that_upgrades_it(script, tmp_path):
     assert_not_resumed(script, folder, f"python benchmark/upgrade_run.py '{folder}'")
 
 
+@pytest.mark.slow
 def test_a_script_that_was_only_renamed_resumes_its_run(tmp_path, capsys):
     train(ppo, tmp_path / "run")
     shutil.copy(ppo.__file__, tmp_path / "renamed.py")

@@ -17,6 +17,7 @@ from toy_envs import SHAPES, Counted
 from benchmark import evaluate, report, reproduce
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "name"),
     [
@@ -63,6 +64,7 @@ def test_a_step_gives_its_own_reward_with_the_next_episodes_frame():
     assert seen == [(1, 101, False), (1, 102, False), (-1, 100, True), (0, 100, False)]
 
 
+@pytest.mark.slow
 def test_an_env_that_does_not_repeat_resumes_with_a_warning(tmp_path, capsys):
     train(ppo, tmp_path, "--env-id RandomLamp-v0 --num-levels 0")
     assert len(train(ppo, tmp_path, "--env-id RandomLamp-v0 --num-levels 0 --total-timesteps 48")) == 3
@@ -97,6 +99,7 @@ def test_an_envs_own_error_keeps_its_traceback(any_script, tmp_path):
         train(any_script, tmp_path, "--env-id Faulty-v0")
 
 
+@pytest.mark.slow
 def test_a_module_in_the_current_folder_is_swept_evaluated_and_reported(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
@@ -180,6 +183,7 @@ def test_a_time_limit_bootstraps_from_the_last_frame_and_a_true_end_does_not(scr
         assert set(cases) == {(0, 0, 1 + 11 / 2), (0, 1, 5), (50, 0, 1 + 12 / 2), (50, 1, 5)}
 
 
+@pytest.mark.slow
 def test_an_env_that_never_ends_gets_a_time_limit(tmp_path, capsys):
     assert make_agent(ppo, "--env-id Endless-v0").envs.games.games[0].env.spec.max_episode_steps == 27_000
     train(ppo, tmp_path / "long", "--env-id Endless-v0")
@@ -198,6 +202,7 @@ def test_each_env_is_built_once_and_closed(module, count, tmp_path):
     assert list(tmp_path.glob("*.gif"))
 
 
+@pytest.mark.slow
 def test_the_envs_of_a_refused_run_are_closed(any_script, tmp_path):
     Counted.events.clear()
     with contextlib.suppress(any_script.RunError):

@@ -25,6 +25,7 @@ def saved_step(folder):
     return torch.load(folder / "checkpoint.pt")["global_step"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "stop", "flags", "saved"),
     [
@@ -55,6 +56,7 @@ def test_a_killed_run_resumes_to_exactly_the_undisturbed_log(script, stop, flags
     assert any(row["train_return"] for row in rows)
 
 
+@pytest.mark.slow
 def test_a_lone_copy_runs_in_an_empty_folder(any_script, tmp_path, monkeypatch):
     monkeypatch.undo()  # the copy has the whole encoder
     copy = shutil.copy(any_script.__file__, tmp_path / "my copy.py")
@@ -100,6 +102,7 @@ def test_a_sweeps_sigterm_after_ctrl_c_does_not_cut_the_save_short(script, tmp_p
     assert saved_step(tmp_path) == 16
 
 
+@pytest.mark.slow
 def test_state_is_taken_only_for_a_checkpoint(tmp_path, monkeypatch):
     taken = []
 
@@ -112,6 +115,7 @@ def test_state_is_taken_only_for_a_checkpoint(tmp_path, monkeypatch):
     assert len(taken) == 2  # at the start and at the end
 
 
+@pytest.mark.slow
 def test_a_run_whose_return_falls_trains_to_the_end(tmp_path, monkeypatch):
     returns = iter([*range(15), *[0] * 15])
     monkeypatch.setattr(ppo.Envs, "count_episodes", lambda *_: {"train_return": next(returns), "train_episodes": 9})
@@ -135,6 +139,7 @@ def test_signals_during_the_last_save_lose_nothing(script, tmp_path):
     assert status == 143 and saved_step(tmp_path) == 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streams", [(1,), (1, 2)])
 def test_ctrl_c_that_also_ends_the_reader_of_the_output(streams, tmp_path):
     def ctrl_c():
@@ -148,6 +153,7 @@ def test_ctrl_c_that_also_ends_the_reader_of_the_output(streams, tmp_path):
     assert (status, saved_step(tmp_path)) == (130, 16) and "error" not in output.lower()
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_left_alone_and_can_be_extended(script, tmp_path, capsys):
     train(script, tmp_path / "a")
     before = contents(tmp_path / "a")
@@ -171,11 +177,13 @@ def assert_refused(script, folder, flags, message):
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_other_settings_and_other_algorithms_are_refused(finished):
     assert_refused(ppo, finished, "--gamma 0.9 --seed 2", "gamma was 0.999, not 0.9, seed was 1, not 2")
     assert_refused(dual, finished, "", "a run of ppo, not of ppo_dualadv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["cut", "empty", "one bit", "foreign", "newer"])
 def test_a_damaged_checkpoint_is_reported_and_kept(finished, damage):
     path = finished / "checkpoint.pt"
@@ -187,6 +195,7 @@ def test_a_damaged_checkpoint_is_reported_and_kept(finished, damage):
     assert_refused(ppo, finished, "", "newer version" if damage == "newer" else "checkpoint.pt is damaged")
 
 
+@pytest.mark.slow
 def test_logs_without_a_checkpoint_are_not_overwritten(finished):
     (finished / "checkpoint.pt").unlink()
     assert_refused(ppo, finished, "", "no checkpoint.pt")
@@ -207,6 +216,7 @@ def test_a_finished_runs_cut_log_is_restored_and_kept(script, tmp_path):
         assert train(script, tmp_path) == rows and (tmp_path / f"metrics.{number}.csv").read_bytes() == damaged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["config.json", "script.py"])
 def test_whatever_the_checkpoint_can_restore_it_does(any_script, tmp_path, name):
     train(any_script, tmp_path)
@@ -216,6 +226,7 @@ def test_whatever_the_checkpoint_can_restore_it_does(any_script, tmp_path, name)
     assert (tmp_path / name).read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_rows_logged_after_the_checkpoint_are_logged_again(finished):
     checkpoint = (finished / "checkpoint.pt").read_bytes()
     rows = train(ppo, finished, "--total-timesteps 48")
@@ -223,6 +234,7 @@ def test_rows_logged_after_the_checkpoint_are_logged_again(finished):
     assert train(ppo, finished, "--total-timesteps 48") == rows and not list(finished.glob("metrics.*.csv"))
 
 
+@pytest.mark.slow
 def test_a_run_holds_its_folder_while_it_trains(tmp_path):
     def start_another():
         with pytest.raises(ppo.RunError, match="in use by a live run"):
@@ -234,6 +246,7 @@ def test_a_run_holds_its_folder_while_it_trains(tmp_path):
     filelock.FileLock(tmp_path / ".lock", timeout=0).acquire()
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path):
     """The limit admits the first checkpoint, but not one with Adam's moments."""
     folder = tmp_path / "a"
@@ -250,6 +263,7 @@ def no_space(*_):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_a_disk_that_fills_under_tensorboard_gives_no_traceback(script, tmp_path):
     fill = at_iteration(script, 1, lambda: setattr(script.SummaryWriter, "add_scalar", no_space))
@@ -269,6 +283,7 @@ def test_a_run_too_large_for_ulimit_is_told_so_in_a_line(tmp_path, flags):
     assert status == 1 and "out of memory. Lower --num-envs" in output and "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(script, tmp_path, monkeypatch):
     monkeypatch.setattr(script, "learning_rate", lambda iteration, args: 5e-4 if iteration < 3 else 1e30)
     with pytest.raises(script.RunError, match="agent 1 has a non-finite .* at step 48"):

@@ -60,6 +60,7 @@ def test_actions_follow_the_policy():
     torch.testing.assert_close(logprobs, logits.log_softmax(0)[actions])
 
 
+@pytest.mark.slow
 def test_a_rollout_lines_up_with_a_replay_of_its_actions():
     flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot"
     agent = make_agent(ppo, flags)

@@ -19,6 +19,7 @@ CLEANRL_TAGS = {f"charts/{name}" for name in ("episodic_return", "episodic_lengt
 }
 
 
+@pytest.mark.slow
 def test_the_folder_holds_what_the_docs_promise(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     flags = "--env_id FruitBot --num-steps 100 --total-timesteps 2e2 --capture-video --seed 123456789012345678901"
@@ -57,6 +58,7 @@ def test_returns_are_empty_when_no_episode_ended(tmp_path):
     assert (row["train_return"], row["train_episodes"], row["test_return"], row["test_episodes"]) == ("", "0", "", "0")
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_run(script, tmp_path):
     first = train(script, tmp_path / "first", "--seed 0")
     assert train(script, tmp_path / "again", "--seed 0") == first
@@ -69,6 +71,7 @@ def test_agents_and_seeds_differ_in_weights_and_levels():
     assert len({agent.envs.games.observe().frames.tobytes() for agent in agents}) == 4
 
 
+@pytest.mark.slow
 def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
     for steps in (16, 32):
         status, output = forked(
@@ -82,6 +85,7 @@ def test_a_resumed_run_continues_its_wandb_run_with_its_videos(tmp_path):
     assert sent == {path.read_bytes() for path in tmp_path.glob("*.gif")} and len(sent) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_wandb_is_told_whether_a_run_failed(script, tmp_path, monkeypatch):
     wandb = mock.Mock()

@@ -36,6 +36,7 @@ def test_shared_definitions_are_identical(other, expected):
     assert differing(ppo, other) == expected
 
 
+@pytest.mark.slow
 def test_what_wpo_spo_shares_is_identical():
     assert differing(ppo, wpo_spo) == OWN | {"Agent", "Envs", "collect_rollout", *WPO_SPO_OWN}
 

@@ -55,6 +55,7 @@ def test_train_on_easy_and_test_on_held_out_hard_levels_with_trainings_other_opt
     assert_plays_like(games, train_env, procgen_itself(1, test_seed, use_backgrounds=False, **held_out))
 
 
+@pytest.mark.slow
 def test_a_keyword_of_make_games_changes_every_group_and_is_stored(tmp_path):
     copy = edited(ppo, tmp_path, IN_CODE)
     games = make_agent(copy, "--env-id coinrun").envs.games
@@ -70,6 +71,7 @@ def test_a_keyword_of_make_games_changes_every_group_and_is_stored(tmp_path):
         train(edited(ppo, tmp_path), tmp_path / "run", "--total-timesteps 48")
 
 
+@pytest.mark.slow
 def test_a_run_stores_both_tasks_and_resumes_exactly(tmp_path):
     flags = "--env-id fruitbot --env-options use_backgrounds=False --test-env-options use_backgrounds=True num_levels=7"
     train(dual, tmp_path / "parts", f"{flags} --total-timesteps 16")
@@ -128,6 +130,7 @@ def test_keywords_that_a_gymnasium_env_cannot_take_are_refused(tmp_path, flags, 
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_one_args_serves_two_envs_and_is_left_as_it_was(tmp_path):
     sizes = {"num_envs": 2, "num_test_envs": 0, "num_steps": 8, "total_timesteps": 16, "num_minibatches": 1}
     args = ppo.Args(cuda=False, **sizes)

@@ -25,6 +25,7 @@ def spy_on_losses(script, monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flags"), [(ppo, ""), (daac, ""), (dual, ""), (dual, "--update-order alternate"), (pixel_wpo, "")]
 )
@@ -60,6 +61,7 @@ def test_an_agent_learns_from_its_own_play_on_its_own_training_envs(script, flag
             torch.testing.assert_close(minibatch["logprobs"], taken, atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_test_envs_leave_training_as_it_was(tmp_path):
     """Fruitbot pays early, so the test envs' rewards would show in the reward scale."""
     flags = "--no-bf16 --env-id fruitbot --num-steps 48 --total-timesteps 96 --num-minibatches 1 --num-test-envs"
@@ -69,6 +71,7 @@ def test_test_envs_leave_training_as_it_was(tmp_path):
         assert float(beside[name]) == pytest.approx(float(alone[name]), rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "shares"), [("--anneal-lr", [1, 2 / 3, 1 / 3]), ("", [1, 1, 1])])
 def test_the_rate_that_each_optimizer_holds(script, tmp_path, flags, shares):
     rates = {}
@@ -90,6 +93,7 @@ def test_every_epoch_is_shuffled_afresh_and_rows_stay_together():
         assert abs(stats.spearmanr(a, b).statistic) < 0.12
 
 
+@pytest.mark.slow
 def test_iterations_draw_new_random_numbers(tmp_path, monkeypatch):
     orders = []
     monkeypatch.setattr(
@@ -145,6 +149,7 @@ def test_an_agent_acts_in_eval_mode_and_learns_in_train_mode(script, tmp_path, m
     assert modes == {(False, False), (True, True)}
 
 
+@pytest.mark.slow
 def test_test_envs_leave_a_batch_norms_statistics_alone(tmp_path):
     copy = edited(ppo, tmp_path, ("nn.MaxPool2d(3, 2, 1)]", "nn.BatchNorm2d(outputs), nn.MaxPool2d(3, 2, 1)]"))
     weights = []
@@ -170,6 +175,7 @@ def test_encoders_start_as_their_authors_do(script):
             assert stats.kstest(weight.flatten()[:5000], stats.uniform(-bound, 2 * bound).cdf).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_a_turn_of_algorithm_2_moves_both_encoders_and_only_its_own_heads(tmp_path, monkeypatch):
     moved = []
 

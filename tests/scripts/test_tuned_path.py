@@ -49,10 +49,12 @@ def assert_matches_eager(script, flags, tolerance, wrap=None):
     assert (gradient - exact).norm() <= tolerance * exact.norm()
 
 
+@pytest.mark.slow
 def test_the_losses_in_bf16_match_fp32(script):
     assert_matches_eager(script, "--bf16", 0.15)
 
 
+@pytest.mark.slow
 def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
     def trace(function):
         return torch.compile(function, fullgraph=True, backend="eager")
@@ -62,6 +64,7 @@ def test_the_losses_and_the_policy_step_trace_without_a_graph_break(script):
     torch.testing.assert_close(trace(script.policy_step)(*inputs), script.policy_step(*inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
 @pytest.mark.skipif(" " in torch.__file__, reason="PyTorch cannot link from a path with a space")
 def test_the_dual_loss_compiles_and_matches_eager_fp32(monkeypatch):
@@ -75,6 +78,7 @@ def test_the_dual_loss_compiles_and_matches_eager_fp32(monkeypatch):
     assert_matches_eager(dual, "--compile", 5e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ent_coef", "clip_coef", "alpha"])
 def test_an_annealed_number_is_followed_without_compiling_again(name, monkeypatch):
     torch.compiler.reset()
@@ -91,6 +95,7 @@ def test_an_annealed_number_is_followed_without_compiling_again(name, monkeypatc
     assert counter.frame_count == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_minibatches", [3, 4])
 def test_minibatches_of_two_lengths_compile_once(num_minibatches, monkeypatch):
     torch.compiler.reset()
@@ -122,6 +127,7 @@ def test_inductor_is_told_whether_to_be_deterministic_in_every_compilation(deter
     assert seen == [deterministic] * 2
 
 
+@pytest.mark.slow
 def test_a_number_that_must_be_a_constant_never_ends_a_run(monkeypatch):
     use_backend("aot_eager", monkeypatch)
     clamp = ppo.compiled(lambda x, most: x.clamp(max=most), ppo.Args(compile=True))
@@ -152,6 +158,7 @@ def test_the_gathered_gradient_is_pytorchs_even_with_ties(window, shape):
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.slow
 def test_the_compiled_max_pools_gradient_has_no_atomics():
     """On the graphs that Inductor would get, where the stock layer shows that this test can tell."""
 

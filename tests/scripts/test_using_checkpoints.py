@@ -18,6 +18,7 @@ def weights(folder, name="checkpoint.pt"):
     return [agent["network"] for agent in state["agents"]] if "agents" in state else [state["agent"]]
 
 
+@pytest.mark.slow
 def test_resume_needs_only_what_changes(any_script, tmp_path):
     flags = "--gamma 0.9 --seed 7"
     train(any_script, tmp_path / "a", flags)
@@ -35,6 +36,7 @@ def test_resume_needs_only_what_changes(any_script, tmp_path):
         (daac if any_script is ppo else ppo).parse_args(["--resume", str(folder)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [ppo, wpo_spo])
 def test_a_folder_that_has_trained_nothing_takes_new_settings(script, tmp_path):
     with pytest.raises(script.RunError, match="diverged"):
@@ -43,6 +45,7 @@ def test_a_folder_that_has_trained_nothing_takes_new_settings(script, tmp_path):
     assert json.loads((tmp_path / "a/config.json").read_text())["settings"]["learning_rate"] < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "target"), [(ppo, ppo), (ppo, dual), (dual, dual), (daac, daac), (wpo_spo, wpo_spo)]
 )
@@ -74,6 +77,7 @@ def test_a_network_that_does_not_fit_is_named_before_a_folder_is_made(source, ta
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_kept_networks_are_those_of_their_step(any_script, tmp_path):
     train(any_script, tmp_path / "long", "--keep-every 24 --total-timesteps 64")
     train(any_script, tmp_path / "short")
@@ -95,6 +99,7 @@ def test_a_crashed_runs_kept_networks_never_pass_to_a_run_with_other_settings(sc
         train(script, tmp_path, "--seed 2")
 
 
+@pytest.mark.slow
 def test_a_procgen_policy_samples_from_its_agents_network(tmp_path):
     train(dual, tmp_path, "--total-timesteps 16")
     policy = dual.load_policy(str(tmp_path), agent=2)
@@ -123,6 +128,7 @@ def test_a_wpo_policy_acts_in_its_env(env_id, tmp_path):
     assert len(np.unique(greedy)) == 1 < len(np.unique(sampled))
 
 
+@pytest.mark.slow
 def test_a_greedy_table_walks_the_cliff(tmp_path):
     wpo_spo.train(wpo_spo.Args(env_id="CliffWalking-v1", total_timesteps=30_000, run_dir=str(tmp_path)))
     policy = wpo_spo.load_policy(tmp_path)

@@ -127,6 +127,7 @@ def test_stability_looks_only_after_the_best_tenth():
     assert tables.lowest_after_best(rows) == (9, 5)
 
 
+@pytest.mark.slow
 def test_the_plan_has_its_seeds_and_the_papers_number_of_gradient_steps(tmp_path):
     runs = settings(tmp_path, f"--preset maze --methods ppo '{LONG}'")
     counts = {("ppo", MAZE): 10, ("ppo", PLAIN_MAZE): 5, ("ppo", HARMLESS_MAZE): 5, ("dualadv-long", MAZE): 2}

@@ -98,6 +98,7 @@ def test_ctrl_c_saves_every_logged_iteration_and_starts_no_other_run(tmp_path, s
     assert list(job.run_dir.parent.iterdir()) == [job.run_dir]
 
 
+@pytest.mark.slow
 def test_the_first_ctrl_c_waits_for_a_job_and_the_second_ends_it(tmp_path, start_sweep):
     (tmp_path / "slow.py").write_text(NEVER_SAVES)
     sweep = start_sweep(tmp_path / "slow.py")

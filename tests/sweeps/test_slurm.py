@@ -105,6 +105,7 @@ def test_a_job_that_gets_no_further_three_times_in_a_row_is_not_queued_again(tmp
     assert made == attempts
 
 
+@pytest.mark.slow
 def test_a_job_gets_the_users_threads_or_else_the_cores_that_it_may_use(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     task = slurm.Task(Job("threads", ["sh", "-c", "echo $OMP_NUM_THREADS"], tmp_path), patience=0)

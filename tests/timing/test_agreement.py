@@ -43,6 +43,7 @@ def test_comparing_does_not_change_the_run(tmp_path):
     assert train(script, tmp_path / "compared") == train(ppo, tmp_path / "plain")
 
 
+@pytest.mark.slow
 def test_a_loss_that_goes_wrong_only_when_it_is_replayed_is_seen(tmp_path):
     script = import_script(PPO)
     calls = []
@@ -56,6 +57,7 @@ def test_a_loss_that_goes_wrong_only_when_it_is_replayed_is_seen(tmp_path):
     assert differences_of(script, tmp_path)[GRADIENT] == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_a_policy_step_that_never_gets_its_frames_is_seen(tmp_path):
     script = import_script(PPO)
 

@@ -92,6 +92,7 @@ def test_on_a_gpu_a_lane_is_recorded_by_the_scripts_own_replay_once_a_rollout(mo
     assert lane.play is ppo.replayed.return_value
 
 
+@pytest.mark.slow
 def test_recording_may_repeat_a_lanes_step():
     """Replay calls a function twice as it records."""
     batches = []
@@ -131,6 +132,7 @@ def test_a_run_in_lanes_logs_what_the_script_does_also_after_resuming(tmp_path):
         assert [float(row[name]) for row in rows] == pytest.approx([float(row[name]) for row in expected], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_in_lanes_can_be_compared_with_eager_fp32(tmp_path):
     script = patches.patched(PPO, "lanes")
     differences = {}

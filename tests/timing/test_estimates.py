@@ -54,6 +54,7 @@ def test_a_long_run_without_a_gpu_is_told_its_length(said, script, flags, expect
     assert expected in said(script, flags)
 
 
+@pytest.mark.slow
 def test_a_run_that_resumes_is_told_what_is_left(said, tmp_path):
     train(ppo, tmp_path)
     assert "999,968 steps" in said(PPO, f"--resume {tmp_path} --total-timesteps 1e6")

@@ -71,6 +71,7 @@ def resume(folder, *flags):
     return read_rows(folder)
 
 
+@pytest.mark.slow
 def test_options_reach_the_training_env_and_resuming_keeps_them(tmp_path):
     """With Sutton and Barto's rewards an episode returns −1, however long it is."""
     train(wpo_spo, tmp_path, "--env-options sutton-barto-reward=true")
