@@ -11,8 +11,8 @@ GPU_RATES = {
 }
 CPU = "two Zen 3 cores"
 CPU_RATES = {  # in fp32; `python benchmark/speed.py --parts sizes --minibatches default --precisions fp32` gives them
-    "ppo": 141,
-    "ppo_dualadv": 43,
+    "ppo": 177,
+    "ppo_dualadv": 47,
 }
 
 
