@@ -2060,7 +2060,7 @@ def summary(rows: Iterable[Metrics], also: Iterable[str] = ()) -> str:
             weights = [float(row.get(count, 1)) for row in logged]
             parts.append(f"{name.removesuffix('_return')} {np.average(values, weights=weights):.3g}")
         elif name == "train_return":
-            parts.append("no episode ended")
+            parts.append("no training episode ended")
     return ", ".join(parts)
 
 

@@ -19,7 +19,7 @@ OWN = {
 }
 # For all other names. They were chosen to lie far from those above, and from each other.
 SPARE = (
-    *("#FF0060", "#40BF20", "#00CFCF", "#BF80FF", "#FF9F80", "#206060"),
+    *("#FF0060", "#40BF20", "#00CFCF", "#BF80FF", "#FF9F80", "#FF50D0"),
     *("#206000", "#D8D000", "#9F0020", "#9FBF9F", "#9F009F"),
 )
 

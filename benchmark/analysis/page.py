@@ -26,7 +26,7 @@ def opening(comparison: Comparison) -> list[str]:
     return [
         "# Procgen report",
         markdown(f"{size}: {comparison.protocol}. Steps are counted for each agent."),
-        warnings or "No run is missing or unequal.",
+        warnings or "No run is missing, and all have the same length and task.",
     ]
 
 

@@ -187,7 +187,7 @@ def test_a_time_limit_bootstraps_from_the_last_frame_and_a_true_end_does_not(scr
 def test_an_env_that_never_ends_gets_a_time_limit(tmp_path, capsys):
     assert make_agent(ppo, "--env-id Endless-v0").envs.games.games[0].env.spec.max_episode_steps == 27_000
     train(ppo, tmp_path / "long", "--env-id Endless-v0")
-    assert "In the last tenth: no episode ended" in capsys.readouterr().out
+    assert "In the last tenth: no training episode ended" in capsys.readouterr().out
     assert train(ppo, tmp_path / "cut", "--env-id Endless-v0 --max-episode-steps 5")[0]["train_length"] == "5.0"
     evaluate.main(evaluate.Args(tmp_path / "cut", episodes=2))
     assert len(imageio.imread(tmp_path / "cut/evaluation-agent1.gif")) == 5
