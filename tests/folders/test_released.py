@@ -45,10 +45,6 @@ def without_distances(row):
     return {name: value for name, value in row.items() if name not in DISTANCES}
 
 
-def as_numbers(row):
-    return {name: float(value) for name, value in row.items() if value}
-
-
 def upgraded(version, name, to):
     folder = stored(version, name, to)
     upgrade(folder)
@@ -83,13 +79,14 @@ def test_a_run_keeps_its_old_loss_however_often_it_resumes(tmp_path, capsys):
 
 
 def test_a_maze_run_of_format_2_resumes_where_it_was(tmp_path):
-    """Its own release took a time limit for an end. The reference is 453f439, which resumed this very run."""
+    """Its own release took a time limit for an end. So the reference is 453f439, resuming the same run."""
     folder = upgraded(2, "maze", tmp_path / "run")
     before = read_rows(folder)
     rows = run(ppo, "maze", folder, 48)
     assert rows[:2] == before
-    theirs = read_rows(unpacked(3) / "resumed")  # from another CPU, which rounds differently
-    assert as_numbers(rows[2]) == pytest.approx(as_numbers(theirs[2]), rel=1e-3, abs=1e-5)
+
+    theirs = stored(2, "maze", tmp_path / "theirs")
+    assert rows == run(released(3, "maze"), "maze", theirs, 48)
 
 
 def test_a_run_that_the_old_collapse_rule_stopped_simply_resumes(tmp_path):

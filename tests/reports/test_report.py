@@ -77,7 +77,7 @@ def test_the_papers_report_has_its_names_and_keeps_its_numbers_apart(tmp_path):
     assert last_values(written.figures["figure5"].axes[0])["ppo"] == 6
     assert len(openai_bands(written.figures["figure1"])) == 2
     assert re.search("(?m)^## .*", written.page)[0] == "## Table 1: whole-run returns"
-    assert "No run is missing" in written.page
+    assert "No run is missing, and all have the same length and task." in written.page
 
     row = "| bigfish | 6.00 ± 2.83 | 10.00 ± 0.00 | 20.00 ± 0.00 | 0.485 | 1.193 | 7.904 | 8.117 |"
     assert row in written.page
