@@ -3,9 +3,8 @@ SCRIPT ?= ppo_dualadv_procgen.py
 ARGS ?= --env-id fruitbot --alpha 1.0
 unexport PYTHON
 
-.PHONY: train demo script test test-quick lint gpu-check gpu-candidates support recipes release setup dev
+.PHONY: train demo script test test-quick lint gpu-check sync release setup dev
 train: setup
-	-@.venv/bin/python -m benchmark.timing.estimate "$(SCRIPT)" $(ARGS)
 	.venv/bin/python "$(SCRIPT)" $(ARGS)
 
 demo: setup
@@ -25,20 +24,14 @@ lint: dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/python tools/refresh_recipes.py --lint
+	.venv/bin/python tools/sync.py --lint
 
 gpu-check: dev
 	.venv/bin/python benchmark/gpu_check.py
 
-gpu-candidates: dev
-	.venv/bin/python benchmark/try_candidates.py
-
-# For maintainers, after a script has changed: see docs/changing_a_script.md.
-support: setup
-	.venv/bin/python tools/copy_support.py
-
-recipes: dev
-	.venv/bin/python tools/refresh_recipes.py $(EDITED)
+# For maintainers: see "Changing our scripts" in docs/usage.md.
+sync: dev
+	.venv/bin/python tools/sync.py $(EDITED)
 
 release: setup
 	.venv/bin/python tools/record_release.py

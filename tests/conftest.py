@@ -3,7 +3,6 @@ import threading
 
 import pytest
 import torch
-from helpers import ALL_SCRIPTS, SCRIPTS
 from tqdm import tqdm
 
 os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -18,28 +17,9 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
-@pytest.fixture(params=SCRIPTS, ids=lambda module: module.ALGORITHM)
-def script(request):
-    """Each Procgen script in turn."""
-    return request.param
-
-
-@pytest.fixture(params=ALL_SCRIPTS, ids=lambda module: module.ALGORITHM)
-def any_script(request):
-    """Those, and wpo_spo.py."""
-    return request.param
-
-
 @pytest.fixture(autouse=True)
 def usual_algorithms():
     """A run of wpo_spo.py turns on deterministic algorithms for the whole process."""
     yield
     if torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(False)
-
-
-@pytest.fixture
-def light_encoder(monkeypatch):
-    """Drops the residual blocks, which take most of a tiny run's time, for tests that are not about the network."""
-    for module in SCRIPTS:
-        monkeypatch.setattr(module, "ResidualBlock", torch.nn.Identity)

@@ -1,13 +1,11 @@
 """Import a training script by its path, so that a user's copy is treated like ours."""
 
 import sys
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-SIGN_OF_OUR_SCRIPTS = b"def changed_settings("
 
 
 def import_script(path: Path) -> Any:
@@ -17,18 +15,3 @@ def import_script(path: Path) -> Any:
     sys.modules[module.__name__] = module  # dataclasses look their module up
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
-
-
-def inspectable(script: Path) -> Any:
-    """The script as a module, if it is a working copy of one of ours. Any other is simply run, and may fail then."""
-    return import_once(script, script.read_bytes())
-
-
-@cache
-def import_once(script: Path, source: bytes) -> Any:
-    if SIGN_OF_OUR_SCRIPTS not in source:
-        return None
-    try:
-        return import_script(script)
-    except (Exception, SystemExit):
-        return None
