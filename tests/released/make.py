@@ -1,44 +1,68 @@
-"""Writes format_N.tar.xz beside this file, from a release. An archive stays as it is for good.
+"""Writes format_4.tar.xz and losses.json beside this file, from the release 54d0892. They stay as they are for good.
 
-git archive COMMIT --prefix=release/ | tar -x && cd release && python PATH/TO/make.py
+git archive 54d0892 --prefix=release/ | tar -x && cd release && PYTHONPATH=. python PATH/TO/make.py
 
-Format 1 is from db2452e, format 2 from 60b4625, and format 3 from 453f439.
+Earlier versions of this file wrote format 1 from db2452e, format 2 from 60b4625, and format 3 from 453f439.
 """
 
-import importlib
+import csv
+import json
 import shutil
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmark.common.scripts import import_script
+
 HERE = Path(__file__).resolve().parent
 PROCGEN = "--no-cuda --no-bf16 --num-envs 2 --num-test-envs 1 --num-steps 8 --num-minibatches 2 --env-id fruitbot"
-MAZE = f"{PROCGEN} --env-id benchmark.maze.env:Maze-v0"
+ONE_EPOCH = f"{PROCGEN} --update-epochs 1"
+MAZE = "--env-id benchmark.maze.env:Maze-v0"
 SMALL = "--no-cuda --num-envs 2 --num-steps 8 --critic-epochs 1 --replay-states 8 --minibatch-size 8"
-RUNS = {
-    "ppo": ("ppo_procgen", f"{PROCGEN} --update-epochs 1"),
-    "dualadv": ("ppo_dualadv_procgen", f"{PROCGEN} --update-epochs 1"),
+LAKE = "--env-id FrozenLake-v1 --env-options reward_schedule=(1,0,-1)"
+PHASES = "--phase-iterations 3 --aux-epochs 1 --aux-sequences 3"
+RUNS = {  # by name: the script, and its flags
+    "ppo": ("ppo_procgen", ONE_EPOCH),
+    "dualadv": ("ppo_dualadv_procgen", ONE_EPOCH),
     "daac": ("daac_procgen", f"{PROCGEN} --value-epochs 1"),
     "table": ("wpo_spo", f"{SMALL} --env-id benchmark.wpo_spo_envs:NChain-v0"),
     "gaussian": ("wpo_spo", f"{SMALL} --env-id Pendulum-v1 --hidden-size 8"),
+    "distill": ("ppo_dualadv_procgen", f"{ONE_EPOCH} --alpha 0 --distill-coef 1 --encoder impoola"),
+    "maze": ("ppo_procgen", f"{PROCGEN} {MAZE} --keep-every 16 --test-env-options backgrounds=()"),
+    "wpo": ("wpo_spo_procgen", f"{ONE_EPOCH} --encoder impoola"),
+    "costs": ("wpo_spo_procgen", f"{ONE_EPOCH} {MAZE} --algo spo --cost costs.csv"),
+    "lake": ("wpo_spo", f"{SMALL} {LAKE} --cost-matrix costs.csv --keep-every 16"),
+    "levels": ("ppo_procgen", f"{ONE_EPOCH} --encoder impoola --test-env-options num_levels=100"),
+    "child": ("ppo_procgen", f"{ONE_EPOCH} {MAZE} --init-from maze"),
+    "ucb-drac": ("ucb_drac_procgen", f"{ONE_EPOCH} {MAZE}"),
+    "plr": ("plr_procgen", f"{ONE_EPOCH} {MAZE} --num-levels 6"),
+    "ppg": ("ppg_procgen", f"{PROCGEN} {MAZE} {PHASES}"),
+    "blind": ("benchmark/sweeps/blind_ppo", f"{ONE_EPOCH} {MAZE} --exp-name blind"),
+    "edited": ("mine", f"{ONE_EPOCH} {MAZE}"),
 }
-SINCE_FORMAT_2 = {
-    "distill": ("ppo_dualadv_procgen", f"{PROCGEN} --update-epochs 1 --alpha 0 --distill-coef 1 --encoder impoola"),
-    "maze": ("ppo_procgen", f"{MAZE} --keep-every 16"),
+LOSSES = {name: RUNS[name] for name in "ppo dualadv daac table gaussian distill wpo costs ucb-drac plr ppg".split()}
+LOSSES |= {
+    "eq19": ("ppo_dualadv_procgen", f"{PROCGEN} {MAZE} --attack-divergence kl --update-order alternate"),
+    "discrete": ("wpo_spo", f"{SMALL} --env-id CartPole-v1 --hidden-size 8 --algo spo --advantage gae"),
+    "drac": ("drac_procgen", f"{ONE_EPOCH} {MAZE}"),
+    "mixreg": ("mixreg_procgen", f"{ONE_EPOCH} {MAZE}"),
+    "idaac": ("idaac_procgen", f"{PROCGEN} {MAZE} --value-epochs 1"),
+    "dualadv-daac": ("dualadv_daac_procgen", f"{PROCGEN} {MAZE} --value-epochs 1"),
 }
-SINCE_FORMAT_3 = {
-    "wpo": ("wpo_spo_procgen", f"{PROCGEN} --update-epochs 1 --encoder impoola"),
-    "costs": ("wpo_spo_procgen", f"{MAZE} --update-epochs 1 --algo spo --cost costs.csv"),
-    "stopped": ("ppo_procgen", f"{MAZE} --update-epochs 1 --max-episode-steps 2 --learning-rate 0.03"),
-    "resumed": SINCE_FORMAT_2["maze"],  # format 2's run, trained for one more iteration
-}
-COMMANDS = RUNS | SINCE_FORMAT_2 | SINCE_FORMAT_3
-NAMES = {1: list(RUNS), 2: list(RUNS | SINCE_FORMAT_2), 3: list(COMMANDS)}
-STEPS = {"stopped": 640, "resumed": 48}  # the others have 32
+EDITS = [  # inverted frames, an annealed flag, and attributes of several kinds
+    ("torch.from_numpy(seen.frames)", "torch.from_numpy(255 - seen.frames)"),
+    ("        self.number = number\n", "        self.number = number\n        self.recent = deque(maxlen=3)\n"),
+    (
+        "            run.log(agent,",
+        "            agent.recent.append(np.float32(losses['entropy']))\n"
+        "            agent.counts = Counter(batch['actions'].flatten().tolist())\n"
+        "            args.ent_coef *= 0.5\n"
+        "            losses['recent'] = sum(agent.recent)\n"
+        "            run.log(agent,",
+    ),
+]
 COSTS = "0,1,2,1\n1,0,1,2\n2,1,0,1\n1,2,1,0\n"
 
 
@@ -47,20 +71,23 @@ def unpack(version, folder):
         archive.extractall(folder, filter="data")
 
 
-def train(name):
-    module, flags = COMMANDS[name]
-    script = importlib.import_module(module)
-    if name == "resumed":
-        unpack(2, "format_2")
-        shutil.move("format_2/maze", name)
-    try:
-        script.train(script.parse_args(f"{flags} --total-timesteps {STEPS.get(name, 32)} --run-dir {name}".split()))
-    except script.RunError as error:
-        if name != "stopped" or "has collapsed" not in str(error):
-            raise
-    else:
-        assert name != "stopped", "the run was meant to collapse"
-    return script
+def edit_source(source, edits):
+    for old, new in edits:
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    return source
+
+
+def train(script, flags, folder, steps):
+    script.train(script.parse_args([*flags.split(), "--total-timesteps", str(steps), "--run-dir", str(folder)]))
+
+
+def read_columns(folder):
+    """metrics.csv by column, without those of the clock. An empty cell is None."""
+    with open(Path(folder, "metrics.csv")) as file:
+        rows = list(csv.DictReader(file))
+    names = [name for name in rows[0] if name not in ("sps", "elapsed_seconds", "cpu_seconds")]
+    return {name: [float(row[name]) if row[name] else None for row in rows] for name in names}
 
 
 def shrink(state):
@@ -77,22 +104,17 @@ def shrink(state):
 
 def shrink_file(path, script):
     state = torch.load(path)
-    if "fingerprint" in state:  # wpo_spo.py's networks are small already
+    if "fingerprints" not in state:  # wpo_spo.py's networks are small already
         return
 
     shrink(state)
-    for index in range(len(state.get("fingerprints", []))):
-        args = script.saved_args(state["config"])
-        network = script.Network(args)
-        network.load_state_dict(state["agents"][index]["network"])
-        state["fingerprints"][index] = script.fingerprint(network, args, "cpu")
+    args = script.saved_args(state["config"])
+    spaces = script.saved_spaces(state["config"])
+    for index, agent in enumerate(state["agents"]):
+        network = script.Network(args, spaces)
+        network.load_state_dict(agent["network"])
+        state["fingerprints"][index] = script.fingerprint(network, args, spaces, "cpu")
     torch.save(state, path)
-
-
-def evaluate(name):
-    """With the release's own command. The result gets a name that reports pass over."""
-    subprocess.run([sys.executable, "-m", "benchmark.evaluate", name, "--episodes", "2"], check=True)
-    Path(name, "evaluation.json").rename(Path(name, "evaluation-released.json"))
 
 
 def anonymous(member):
@@ -100,21 +122,44 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False) if keep else None
 
 
+def load(module):
+    script = import_script(Path(f"{module}.py").resolve())
+    return getattr(script, "ppo", script)  # the blind control wraps PPO
+
+
 def main():
-    sys.path.insert(0, ".")
-    version = importlib.import_module("ppo_procgen").FORMAT_VERSION
+    from benchmark.folders.upgrade import upgrade
+    from benchmark.recipes.build import RECIPES, write_script
+
+    torch.set_num_threads(1)
     Path("costs.csv").write_text(COSTS)
-    for name in NAMES[version]:
-        script = train(name)
+    Path("mine.py").write_text(edit_source(Path("ppo_procgen.py").read_text(), EDITS))
+    for method in RECIPES:
+        write_script(method, ".")
+
+    lines = []
+    for name, (module, flags) in LOSSES.items():
+        train(load(module), flags, f"losses/{name}", 48)
+        lines.append(f'"{name}": {json.dumps(read_columns(f"losses/{name}"))}')
+    (HERE / "losses.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+    for name, (module, flags) in RUNS.items():
+        script = load(module)
+        train(script, flags, name, 32)
         for path in Path(name).rglob("*.pt"):
             shrink_file(path, script)
-    if version >= 3:
-        shutil.copy("costs.csv", "costs")
-        evaluate("wpo")
-        evaluate("gaussian")
 
-    with tarfile.open(HERE / f"format_{version}.tar.xz", "w:xz", preset=6) as archive:
-        for name in NAMES[version]:
+    unpack(2, "format_2")  # its maze run, as the release upgrades it, and as it then trains it on
+    upgrade(Path("format_2/maze"))
+    shutil.copytree("format_2/maze", "upgraded")
+    shutil.copytree("format_2/maze", "resumed")
+    ppo = load("ppo_procgen")
+    train(ppo, "--resume resumed", "resumed", 48)
+    for path in ("resumed/checkpoint.pt", "resumed/networks/48.pt"):
+        shrink_file(path, ppo)
+
+    with tarfile.open(HERE / "format_4.tar.xz", "w:xz", preset=9) as archive:
+        for name in [*RUNS, "upgraded", "resumed"]:
             archive.add(name, filter=anonymous)
 
 
