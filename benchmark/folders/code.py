@@ -1,32 +1,22 @@
-"""Which code trained a run: one of our own scripts, of any release, or an edited copy."""
+"""Which code trained a run. Nothing here runs it."""
 
+import ast
+import hashlib
 import json
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmark.folders.syntax import code_id, sha256
+from benchmark.common.scripts import ROOT
+from benchmark.recipes.build import RECIPES, script_name, script_source
+from benchmark.sweeps import blind
 
 RELEASES_FILE = Path(__file__).with_name("releases.json")
+RELEASES: dict[str, str] = json.loads(RELEASES_FILE.read_bytes())  # the name of each script we shipped, by its sha256
+SCRIPTS = ("ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py", "wpo_spo_procgen.py", "wpo_spo.py")
 BLIND = "blind_ppo.py"
-LOST = "lost"  # stands for the hash of a script that a run neither recorded nor kept
-
-
-@dataclass(frozen=True)
-class Release:
-    """One version of one of our scripts or recipes. The last three fields are its code id and its PartIds."""
-
-    script: str
-    sha256: str
-    code: str
-    envs: str
-    network: str
-
-
-@cache
-def releases() -> list[Release]:
-    return [Release(**entry) for entry in json.loads(RELEASES_FILE.read_bytes())]
+METHODS = {script_name(method): method for method in RECIPES}
+OURS = (*SCRIPTS, *METHODS, BLIND)
 
 
 def read_source(path: Path) -> str:
@@ -34,78 +24,50 @@ def read_source(path: Path) -> str:
     return path.read_bytes().decode(errors="replace")
 
 
-def released_as(version: str) -> Release | None:
-    """The release whose text has this hash."""
-    return next((release for release in releases() if release.sha256 == version), None)
+def sha256(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()
 
 
-def stock_name(source: str) -> str | None:
-    """The file name, if this is an unedited script or recipe of ours, of any release."""
-    release = released_as(sha256(source))
-    if release:
-        return release.script
-    return next((release.script for release in releases() if release.code == code_id(source)), None)
+def shipped_name(version: str) -> str | None:
+    return RELEASES.get(version)
 
 
-def source_code(source: str) -> str:
-    return stock_name(source) or code_id(source)
+def todays_source(name: str) -> str:
+    if name in METHODS:
+        return script_source(METHODS[name])
+    return blind.source() if name == BLIND else read_source(ROOT / name)
 
 
-def script_code(path: Path) -> str:
-    """The script's stock name, or else its code id. A run is current if run_code(...) is {script_code(path)}."""
-    return source_code(read_source(path))
+class WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
 
 
-def script_versions(run_dir: Path, config: dict[str, Any]) -> list[str]:
-    """The hashes of the scripts that trained the run. Format 1 recorded none, but kept the first as script.py."""
-    versions = config.get("script_versions", [])
-    if config["format_version"] >= 3 or config.get("first_format_version", config["format_version"]) > 1:
-        return versions
-
-    script = run_dir / "script.py"
-    first = sha256(read_source(script)) if script.is_file() else LOST
-    return list(dict.fromkeys([first, *versions]))
+@cache
+def code_id(source: str) -> str:
+    """A hash that ignores comments, docstrings and layout. It may differ between versions of Python."""
+    try:
+        return sha256(ast.dump(WithoutDocstrings().visit(ast.parse(source.encode()))))
+    except (SyntaxError, ValueError):  # what is not Python matches only itself
+        return sha256(source)
 
 
 def kept_sources(run_dir: Path) -> dict[str, str]:
     """The text of each script in the folder, by its hash."""
-    sources = [read_source(path) for path in run_dir.glob("script*.py")]
-    return {sha256(source): source for source in sources}
+    return {sha256(source): source for source in map(read_source, run_dir.glob("script*.py"))}
 
 
-def saved_source(run_dir: Path) -> dict[str, str]:
-    """The same for the script in the checkpoint, for a folder whose script.py was edited or deleted."""
-    from ppo_procgen import RunError, read_checkpoint  # only here, since torch takes seconds to import
-
-    try:
-        source = read_checkpoint(run_dir).get("script", "")
-    except RunError:
-        return {}
-    return {sha256(source): source}
+def run_codes(run_dir: Path, config: dict[str, Any]) -> frozenset[str]:
+    """The code id of each version that trained the run, or its sha256 if the folder has lost it."""
+    kept = kept_sources(run_dir)
+    return frozenset(code_id(kept[version]) if version in kept else version for version in config["script_versions"])
 
 
-def find_source(run_dir: Path, version: str) -> str | None:
-    """The text of the script with this hash, if the folder still has it."""
-    return kept_sources(run_dir).get(version) or saved_source(run_dir).get(version)
-
-
-def version_code(run_dir: Path, version: str) -> str:
-    release = released_as(version)
-    if release:
-        return release.script
-    source = find_source(run_dir, version)
-    return source_code(source) if source else version[:16]
-
-
-def run_code(run_dir: Path, config: dict[str, Any]) -> frozenset[str]:
-    """One entry for each distinct code that trained the run: a stock file name, or else a code id."""
-    codes = {version_code(run_dir, version) for version in script_versions(run_dir, config)}
-    if is_old_blind_run(config) and "ppo_procgen.py" in codes:
-        codes = codes - {"ppo_procgen.py"} | {BLIND}
-    return frozenset(codes)
-
-
-def is_old_blind_run(config: dict[str, Any]) -> bool:
-    """Before format 3, the control that sees blank frames recorded PPO's script as its own."""
-    began_before_format_3 = config["format_version"] < 3 or "old_defaults" in config
-    return began_before_format_3 and config["settings"].get("exp_name") == "blind"
+def successor(config: dict[str, Any]) -> str | None:
+    """Today's script for the config of read_config(), unless an edited copy trained some of that run."""
+    names = [shipped_name(version) for version in config["script_versions"]]
+    if None in names:
+        return None
+    if config["algorithm"] == "distill":
+        return script_name("distill")
+    return BLIND if config["script"] == BLIND else names[-1]

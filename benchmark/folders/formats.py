@@ -1,121 +1,140 @@
-"""Read a run of any released format as today's. Nothing here writes a file, or runs code that a folder names.
+"""Read a run of any format as one of today's. It keeps its format_version, and nothing here writes a file."""
 
-Format 3 differs little from format 4, and the scripts read it themselves. Formats 1 and 2 are known only here.
-"""
-
+import ast
+import contextlib
+import json
+import re
 from pathlib import Path
 from typing import Any
 
-import torch
+from benchmark.common.cli import UserError, require
+from benchmark.folders.code import BLIND, read_source, sha256, shipped_name
 
-import wpo_spo
-from benchmark.folders.code import releases, run_code, script_versions
-from ppo_procgen import (
-    OLDEST_FORMAT,
-    Spaces,
-    as_json,
-    current_config,
-    is_gymnasium,
-    local_folder,
-    read_checkpoint,
-    require,
-)
-
-SPEED_SWITCHES = {  # of formats 1 and 2. None of them changed what a run learned
-    "blocked_layout",
-    "channels_last",
-    "cuda_graphs",
-    "env_groups",
-    "env_threads",
-    "fused_adam",
-    "pin_memory",
-    "reuse_memory",
-    "uint8_frames",
-}
-DEFAULTS_BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
+FORMAT_VERSION = 5
+Record = dict[str, Any]
+GONE = """blocked_layout channels_last cuda_graphs env_groups env_threads fused_adam pin_memory reuse_memory
+uint8_frames stop_on_collapse frame_shape num_actions first_action""".split()
+ADDED = {"resume": None, "init_from": None, "keep_every": 0, "max_episode_steps": None, "edited": False}
+ADDED_ON_PIXELS = {"encoder_init": "pytorch", "reward_gamma": 1.0, "dropout": 0.0, "frame_max": 255}
+ADDED_BY_ALGORITHM: Record = {  # like those two, each setting as it was before it had a flag
     "ppo_dualadv": {"attack_coef": 0.0, "attack_divergence": "kl", "update_order": "alternate", "train_peer": False},
     "daac": {"relu_skip": False},
+    "wpo_spo": {"capture_video": False, "torch_deterministic": True, "file_costs": None},
 }
-DEFAULTS_OF_FORMAT_1 = {"encoder_init": "pytorch", "reward_gamma": 1.0}
 
 
-def is_old(config: dict[str, Any]) -> bool:
-    """Whether the scripts need benchmark/upgrade_run.py to open the file that this config came from."""
-    return config["format_version"] < OLDEST_FORMAT
+def read_config(run_dir: Path) -> Record:
+    path = run_dir / "config.json"
+    try:
+        return as_json(current_config(run_dir, json.loads(path.read_bytes())))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or is not a run's ({error!r:.80})") from error
 
 
-def is_on_pixels(config: dict[str, Any]) -> bool:
-    """Whether it is a run of a Procgen script, and not of wpo_spo.py."""
-    return "distribution_mode" in config["settings"]
+def read_state(run_dir: Path, step: int | None = None) -> Record:
+    """A run's checkpoint, or the networks that it kept at `step`."""
+    from benchmark.folders.checkpoints import current_state, load  # only here, since torch takes seconds to import
+
+    state = load(run_dir, step)
+    return current_state(state | {"config": current_config(run_dir, state["config"])})
 
 
-def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Any config.json, with today's settings. It keeps its format_version.
-
-    A run of format 1 or 2 gains "old_defaults": what it began with, where today's defaults differ.
-    """
-    if not is_on_pixels(config):
-        return config
-    if not is_old(config) or "old_defaults" in config:
-        return current_config(config)
-
-    old_defaults = DEFAULTS_BEFORE_FORMAT_3.get(config["algorithm"], {}) | {"frame_max": 255}
-    if config.get("first_format_version", config["format_version"]) == 1:
-        old_defaults |= DEFAULTS_OF_FORMAT_1
-    settings = old_defaults | {name: value for name, value in config["settings"].items() if name not in SPEED_SWITCHES}
-
-    # These two were stored as the machine had settled them. Only what the user must have turned off stays off.
-    if settings.get("bf16"):
-        settings["bf16"] = None
-    if settings.get("compile") or config.get("device") == "cpu":
-        settings["compile"] = None
-
-    upgraded = config | {"settings": settings, "old_defaults": old_defaults}
-    if not is_gymnasium(config["settings"]["env_id"]):  # a Gymnasium env's are known only once it is made
-        upgraded["spaces"] = as_json(Spaces())
-    return upgraded
+def as_json(config: Record) -> Record:
+    return json.loads(json.dumps(config, default=list))
 
 
-def script_name(run_dir: Path, config: dict[str, Any]) -> str:
-    """The name that a script needs to resume this run of format 1 or 2. An edited script never gets one of ours."""
-    stock = {release.script for release in releases()}
-    codes = run_code(run_dir, config)
-    if len(codes) == 1 and codes <= stock:
-        [ours] = codes
-        return config.get("script", ours)
+def current_config(run_dir: Path, old: Record) -> Record:
+    version = old["format_version"]
+    require(version <= FORMAT_VERSION, f"{run_dir} has format {version}, which needs a newer release")
+    if version == FORMAT_VERSION:
+        return old
 
-    name = config.get("script", config["settings"]["exp_name"] + ".py")  # which is the file's name unless it was given
-    return f"edited_{name}" if name in stock else name
+    config = {"loss": None, "started": 0, "defaults": {}, "script_versions": [], "env_versions": [{}]} | old
+    for name in ("old_defaults", "first_format_version", "upgraded_from", "env"):
+        config.pop(name, None)
+    settings = ADDED | ADDED_BY_ALGORITHM.get(old["algorithm"], {}) | old["settings"]
+    for name in ("env_options", "test_env_options"):
+        settings[name] = real_options(settings.get(name, {}))
+    config["settings"] = settings
+    if "distribution_mode" in settings:
+        config |= pixel_entries(config, old.get("old_defaults", {}))
+
+    if version < 3 and old.get("first_format_version", version) == 1:  # which kept its first script, but no hash
+        copies = [*run_dir.glob("script.format[12].py"), *run_dir.glob("script.py")]
+        first = sha256(read_source(copies[0])) if copies else "lost"
+        config["script_versions"] = list(dict.fromkeys([first, *config["script_versions"]]))
+    name = shipped_name(config["script_versions"][-1])
+    config.setdefault("script", name or f"{settings['exp_name']}.py")
+    began_before_format_3 = version < 3 or "old_defaults" in old  # when the control gave PPO's hash as its own
+    if name == BLIND or (began_before_format_3 and settings["exp_name"] == "blind"):
+        config["script"] = BLIND
+
+    config["parent"] = find_parent(run_dir, settings["init_from"]) if settings["init_from"] else None
+    log = run_dir / "log.txt"  # a sweep's, with the output of every attempt
+    if log.exists() and b"training diverged" in log.read_bytes().rpartition(b"Run folder")[2]:
+        config["diverged"] = logged_step(run_dir) + settings["num_envs"] * settings["num_steps"]
+    return config
 
 
-def upgraded_agent(agent: dict[str, Any]) -> dict[str, Any]:
-    if "envs" not in agent:  # a kept network
-        return agent
+def real_options(options: Record) -> Record:
+    """Format 4 stored tuples, lists, dicts and infinities as text."""
+    real = dict(options)
+    for name, value in options.items():
+        if value in ("inf", "-inf", "nan"):
+            real[name] = float(value)
+        elif isinstance(value, str) and value.startswith(("(", "[", "{")):
+            with contextlib.suppress(ValueError, SyntaxError):
+                real[name] = ast.literal_eval(value)
+    return real
 
-    envs = dict(agent["envs"])
-    for name, value in envs.pop("statistics").items():
-        envs[name] = {"numpy": value} if torch.is_tensor(value) else value
-    optimizers = [{"state": moments} for moments in agent["optimizers"]]
-    return agent | {"envs": envs, "optimizers": optimizers}
+
+def pixel_entries(config: Record, old_defaults: Record) -> Record:
+    """What changes in the config of a Procgen script's run."""
+    settings = ADDED_ON_PIXELS | config["settings"]
+    spaces = config.get("spaces")
+    if "frame_shape" in settings:  # format 3
+        spaces = {name: settings[name] for name in ("frame_shape", "frame_max", "num_actions", "first_action")}
+        settings["frame_max"] = old_defaults.get("frame_max")
+    if config["format_version"] < 3:  # as the machine had settled them. Only what the user turned off stays off
+        settings["bf16"] = None if settings["bf16"] else False
+        settings["compile"] = None if settings["compile"] or config["device"] == "cpu" else False
+    if settings["test_env_options"].get("num_levels"):  # such a set began at level 0
+        settings["test_env_options"].setdefault("start_level", 0)
+    if not settings["num_levels"]:
+        settings["start_level"] = 0
+
+    mode = None
+    if not re.search(r"(?i):|-v\d+$", settings["env_id"]):  # a Procgen game
+        mode = settings["distribution_mode"]
+        spaces = {"pixels": [64, 64, 3], "num_actions": 15}
+        settings["frame_max"] = None
+    limit = {"max_episode_steps": settings["max_episode_steps"]} if settings["max_episode_steps"] else {}
+    train = {name: settings[name] for name in ("env_id", "start_level", "num_levels", "frame_max")}
+    train |= {"distribution_mode": mode, "options": limit}
+    tasks = config.get("tasks", {"train": train, "test": train | {"start_level": 0, "num_levels": 0}})
+    for task in tasks.values():
+        task.update(options=as_json(real_options(task["options"])), frame_max=settings["frame_max"])
+
+    algorithm = config["algorithm"]
+    gone = GONE
+    if algorithm == "ppo_dualadv" and settings.get("distill_coef"):
+        algorithm = "distill"
+    elif algorithm == "ppo_dualadv":
+        gone = [*GONE, "distill_coef", "train_peer"]
+    settings = {name: value for name, value in settings.items() if name not in gone}
+    return {"algorithm": algorithm, "settings": settings, "tasks": tasks, "spaces": spaces}
 
 
-def read_state(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
-    """A run's checkpoint, or the networks that it kept at `step`, in today's layout. It keeps its format_version.
+def logged_step(run_dir: Path) -> int:
+    steps = [step for path in run_dir.glob("metrics.csv") for step in re.findall(rb"(?m)^(\d+),", path.read_bytes())]
+    return int(steps[-1]) if steps else 0
 
-    Formats 1 and 2 stored no fingerprints. Those take running a network, so benchmark.folders.fingerprints adds them.
-    """
-    state = read_checkpoint(run_dir, step)
-    whole = {"settings", "algorithm"} <= state["config"].keys() and ("agents" in state or "agent" in state)
-    require(whole, f"{run_dir} has a checkpoint that is not one of ours. It is untouched.")
 
-    config = upgraded_config(state["config"])
-    if is_old(config):
-        folder = local_folder(run_dir)
-        config = config | {"script": script_name(folder, config), "script_versions": script_versions(folder, config)}
-        config["upgraded_from"] = config["format_version"]  # until the run resumes
-        state.setdefault("cpu_seconds", 0.0)
-        if is_on_pixels(config):
-            state["agents"] = [upgraded_agent(agent) for agent in state["agents"]]
-
-    state["config"] = config
-    return state if is_on_pixels(config) else wpo_spo.current_state(state)
+def find_parent(run_dir: Path, init_from: str) -> Record | None:
+    """Older formats kept only its path, as it was typed. It is taken to be as it was when this run began."""
+    run_dir = run_dir.resolve()
+    for folder in run_dir.parents:
+        parent = (folder / Path(init_from).expanduser()).resolve()
+        if parent != run_dir and (parent / "config.json").exists():
+            return read_config(parent) | {"global_step": logged_step(parent)}
+    return None
