@@ -9,7 +9,7 @@ import os
 import shlex
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ import filelock
 import torch
 import tyro
 
+import gymnasium_games
 from benchmark.common.cli import Folder, UserError, parse, plain_errors, require
 from benchmark.folders.code import kept_sources, read_source, sha256, shipped_name, successor, todays_source
-from benchmark.folders.formats import FORMAT_VERSION, as_json, read_state
+from benchmark.folders.formats import FORMAT_VERSION, read_state
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Args:
     """the folders of the runs"""
     edited: Path | None = None
     """for runs of an edited script: a copy of today's script with the same edit, which they then belong to"""
+    trust: bool = False
+    """import the module of a run's own env, which formats 2 and 3 need, since they do not describe it in full"""
 
 
 def keep_original(path: Path, version: int) -> None:
@@ -53,7 +56,18 @@ def replace_file(path: Path, content: str | dict[str, Any], version: int) -> Non
     partial.replace(path)
 
 
-def upgrade(run_dir: Path, edited: Path | None) -> str:
+def describe_env(config: dict[str, Any], trust: bool) -> None:
+    task = config["tasks"]["train"]
+    module = task["env_id"].rpartition(":")[0]
+    is_ours = not module or module.startswith("benchmark.")
+    require(trust or is_ours, f"converting a run on {task['env_id']} imports {module}. To allow that, add --trust")
+    with gymnasium_games.make_env(task["env_id"], task["options"]) as env:
+        config["spaces"] = asdict(gymnasium_games.spaces_of(env, task))
+        if not gymnasium_games.follows_its_seed(env):  # --num-levels did nothing there, and is now refused
+            config["settings"]["num_levels"] = task["num_levels"] = 0
+
+
+def upgrade(run_dir: Path, edited: Path | None, trust: bool) -> str:
     """The checkpoint goes last, since it tells whether the folder is done."""
     state = read_state(run_dir)
     old = state["config"]
@@ -71,16 +85,20 @@ def upgrade(run_dir: Path, edited: Path | None) -> str:
 
     versions = [*old["script_versions"], sha256(source)]
     config = old | {"format_version": FORMAT_VERSION, "script": name, "script_versions": versions}
+    if version < 4 and "tasks" in config and not config["tasks"]["train"]["distribution_mode"]:
+        describe_env(config, trust)
+
     files: dict[Path, Any] = {}
     for path in run_dir.glob("networks/*.pt"):
         if path.stem.isdecimal():
             files[path] = read_state(run_dir, int(path.stem)) | {"config": config}
-    sources = kept_sources(run_dir) | {sha256(text): text for text in [state.get("script", "")]}
+    saved = state.get("script", "")  # in case script.py has been edited since
+    sources = kept_sources(run_dir) | {sha256(saved): saved}
     for number, earlier in enumerate(old["script_versions"], 1):
         if earlier in sources:
             files[run_dir / f"script.{number}.py"] = sources[earlier]
     files[run_dir / "script.py"] = source
-    files[run_dir / "config.json"] = json.dumps(as_json(config), indent=2)
+    files[run_dir / "config.json"] = json.dumps(config, indent=2, default=repr)
     files[run_dir / "checkpoint.pt"] = state | {"config": config, "script": source}
 
     for path, content in files.items():  # only now, so that a run that is refused stays as it was
@@ -96,8 +114,8 @@ def main(args: Args) -> None:
         try:
             require((run_dir / "checkpoint.pt").is_file(), f"{run_dir} has no checkpoint.pt")
             with filelock.FileLock(run_dir / ".lock", timeout=0):
-                print(upgrade(run_dir, args.edited), flush=True)
-        except (UserError, OSError) as error:
+                print(upgrade(run_dir, args.edited, args.trust), flush=True)
+        except (UserError, OSError, gymnasium_games.RunError) as error:
             cause = f"{run_dir} is in use by a live run" if isinstance(error, filelock.Timeout) else error
             print(f"error: {cause}", file=sys.stderr)
             failures += 1

@@ -31,15 +31,12 @@ def load(run_dir: Path, step: int | None) -> Record:
 
 def current_state(state: Record) -> Record:
     """`state` has today's config already."""
-    if state["config"]["format_version"] >= 5:
-        return state
-    settings = state["config"]["settings"]
     if "agent" in state:
         state |= wpo_spo_entries(state)
     else:
-        state["agents"] = [pixel_agent(agent, settings) for agent in state["agents"]]
+        state["agents"] = [pixel_agent(agent, state["config"]["settings"]) for agent in state["agents"]]
     state |= without_kinds({"agents": state["agents"], "annealed": state.get("annealed", {})})
-    names = "config script iteration global_step seconds cpu_seconds metrics annealed agents statistics".split()
+    names = "config script global_step seconds cpu_seconds metrics annealed agents statistics".split()
     return {name: state[name] for name in names if name in state}
 
 

@@ -26,9 +26,10 @@ ADDED_BY_ALGORITHM: Record = {  # like those two, each setting as it was before 
 def read_config(run_dir: Path) -> Record:
     path = run_dir / "config.json"
     try:
-        return as_json(current_config(run_dir, json.loads(path.read_bytes())))
+        config = current_config(run_dir, json.loads(path.read_bytes()))
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged, or is not a run's ({error!r:.80})") from error
+    return json.loads(json.dumps(config, default=repr))
 
 
 def read_state(run_dir: Path, step: int | None = None) -> Record:
@@ -36,11 +37,8 @@ def read_state(run_dir: Path, step: int | None = None) -> Record:
     from benchmark.folders.checkpoints import current_state, load  # only here, since torch takes seconds to import
 
     state = load(run_dir, step)
-    return current_state(state | {"config": current_config(run_dir, state["config"])})
-
-
-def as_json(config: Record) -> Record:
-    return json.loads(json.dumps(config, default=list))
+    state["config"] = current_config(run_dir, state["config"])
+    return state if state["config"]["format_version"] == FORMAT_VERSION else current_state(state)
 
 
 def current_config(run_dir: Path, old: Record) -> Record:
@@ -100,8 +98,6 @@ def pixel_entries(config: Record, old_defaults: Record) -> Record:
         settings["compile"] = None if settings["compile"] or config["device"] == "cpu" else False
     if settings["test_env_options"].get("num_levels"):  # such a set began at level 0
         settings["test_env_options"].setdefault("start_level", 0)
-    if not settings["num_levels"]:
-        settings["start_level"] = 0
 
     mode = None
     if not re.search(r"(?i):|-v\d+$", settings["env_id"]):  # a Procgen game
@@ -109,18 +105,16 @@ def pixel_entries(config: Record, old_defaults: Record) -> Record:
         spaces = {"pixels": [64, 64, 3], "num_actions": 15}
         settings["frame_max"] = None
     limit = {"max_episode_steps": settings["max_episode_steps"]} if settings["max_episode_steps"] else {}
-    train = {name: settings[name] for name in ("env_id", "start_level", "num_levels", "frame_max")}
-    train |= {"distribution_mode": mode, "options": limit}
-    tasks = config.get("tasks", {"train": train, "test": train | {"start_level": 0, "num_levels": 0}})
+    test = dict(env_id=settings["env_id"], distribution_mode=mode, start_level=0, num_levels=0, options=limit)
+    levels = {name: settings[name] for name in ("start_level", "num_levels") if settings["num_levels"]}
+    tasks = config.get("tasks", {"train": test | levels, "test": test})
     for task in tasks.values():
-        task.update(options=as_json(real_options(task["options"])), frame_max=settings["frame_max"])
+        task.update(options=real_options(task["options"]), frame_max=settings["frame_max"])
 
     algorithm = config["algorithm"]
-    gone = GONE
     if algorithm == "ppo_dualadv" and settings.get("distill_coef"):
         algorithm = "distill"
-    elif algorithm == "ppo_dualadv":
-        gone = [*GONE, "distill_coef", "train_peer"]
+    gone = [*GONE, "distill_coef", "train_peer"] if algorithm == "ppo_dualadv" else GONE
     settings = {name: value for name, value in settings.items() if name not in gone}
     return {"algorithm": algorithm, "settings": settings, "tasks": tasks, "spaces": spaces}
 

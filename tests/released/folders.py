@@ -5,17 +5,42 @@ import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 from released.make import unpack
+
+from benchmark import upgrade_run
+from benchmark.common.scripts import import_script
+from benchmark.folders.code import todays_source
+from benchmark.folders.formats import read_config
+
+SCRATCH = Path(tempfile.mkdtemp())
+atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 
 
 @cache
 def unpacked(version):
-    folder = Path(tempfile.mkdtemp())
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    unpack(version, folder)
-    return folder
+    unpack(version, SCRATCH / str(version))
+    return SCRATCH / str(version)
 
 
 def stored(version, name, to):
     return shutil.copytree(unpacked(version) / name, to)
+
+
+@cache
+def todays(name):
+    (SCRATCH / name).write_bytes(todays_source(name).encode())
+    return import_script(SCRATCH / name)
+
+
+def upgrade(*folders, **flags):
+    """As if today's scripts were released, so that only one test fails between an edit and `make release`."""
+    with patch.object(upgrade_run, "shipped_name", bool):
+        upgrade_run.main(upgrade_run.Args(list(folders), **flags))
+
+
+def upgraded(version, name, to):
+    """Returns the script that the run now belongs to."""
+    upgrade(stored(version, name, to))
+    return todays(read_config(to)["script"])

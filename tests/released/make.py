@@ -128,7 +128,8 @@ def load(module):
 
 
 def main():
-    from benchmark.folders.upgrade import upgrade
+    from benchmark.folders.upgrade import upgrade  # which only the release has
+
     from benchmark.recipes.build import RECIPES, write_script
 
     torch.set_num_threads(1)
