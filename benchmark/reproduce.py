@@ -1,126 +1,97 @@
-"""Train what is missing of a sweep, then write its report. Flags after `--` go to every script.
+"""Train what is missing of a sweep, then write its report. Flags after `--` go to every script."""
 
-docs/sweeps.md describes the presets and the methods.
-"""
-
-import math
+import itertools
 import sys
-import textwrap
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from benchmark import report
 from benchmark.analysis.score_files import read_scores
-from benchmark.checks import evidence, learning, verify
-from benchmark.common.flags import parse, split_overrides
-from benchmark.studies.maze import report as maze
-from benchmark.sweeps.cases import Case, list_cases, make_request
-from benchmark.sweeps.grid import apply_grid
-from benchmark.sweeps.methods import METHODS, parse_method, with_script
-from benchmark.sweeps.presets import ALL_GAMES, PRESETS
-from benchmark.sweeps.sweep import Options, Sweep, explained_exits, run_sweep
-from ppo_procgen import RunError, require
+from benchmark.checks import learning, verify
+from benchmark.common.cli import parse, plain_errors, require
+from benchmark.sweeps.methods import METHODS, apply_grid, parse_method
+from benchmark.sweeps.plan import plan
+from benchmark.sweeps.presets import PRESETS, list_games
+from benchmark.sweeps.settings import Request
+from benchmark.sweeps.sweep import Options, run_jobs
 
-OWN_REPORTS = {  # the presets that end in a check or a study's page. The others get benchmark/report.py's report
-    "verify": verify.write_report,
-    "learning": learning.write_report,
-    "evidence": evidence.write_report,
-    "maze": maze.write_report,
-    "maze-demo": maze.write_report,
-}
+CHECKS = {"verify": verify.check, "learning": learning.check}
+OUR_LOSS = "By default, dualadv has our bounded loss and simultaneous updates. `--add eq19` trains the paper's own."
 
 
 @dataclass
-class Choices:
+class Args(Options):
     preset: str = "paper"
     """one of the presets above"""
     games: tuple[str, ...] = ()
-    """replaces the preset's games: those above, Gymnasium ids, or `all` for all 16"""
+    """replaces the preset's: games, Gymnasium ids, `all` for all 16, or joint runs: bigfish,starpilot or all-joint"""
     seeds: tuple[int, ...] = ()
-    """replaces the preset's seeds"""
+    """replaces the preset's"""
     methods: tuple[str, ...] = ()
-    """replaces the preset's methods: those above or your scripts, alone or as 'a3=dualadv --alpha 3'"""
+    """replaces the preset's: those above or your scripts, alone or as 'a3=dualadv --alpha 3'"""
     add: tuple[str, ...] = ()
     """more methods, written the same way"""
     grid: tuple[str, ...] = ()
     """such as alpha=0.3,1,3 or env-options=use_backgrounds=True,False: each method with the flag tries each value"""
+    evaluate: bool = False
+    """evaluate each run with --robustness, for the report's robustness table"""
     published: tuple[Path, ...] = ()
     """CSV files of other papers' scores, for the report"""
     cuda: bool = True
     """--no-cuda trains on the CPU even if there is a GPU"""
-    minutes: float | None = None
-    """stop after this many minutes, save and report; None is 9 for evidence, and no limit for the other presets"""
-    slices: int = 3
-    """how many times to train for --minutes; the same command goes on with more"""
 
 
-@dataclass
-class Args(Options, Choices):
-    """Which runs to train, and how."""
-
-
-def description() -> str:
-    presets = [f"  {name:<10} {preset.summary}" for name, preset in PRESETS.items()]
-    parts = [str(__doc__).strip(), "\n".join(["Presets:", *presets])]
-    parts.append(textwrap.fill(f"Games: {', '.join(ALL_GAMES)}", break_on_hyphens=False))
-    parts.append(textwrap.fill(f"Methods: {', '.join(METHODS)}", break_on_hyphens=False))
-    return "\n\n".join(parts)
-
-
-def check(args: Args) -> None:
-    args.check()
-    require(args.preset in PRESETS, f"--preset {args.preset!r} is unknown. Choose from: {', '.join(PRESETS)}")
-    require(args.slices >= 1, "--slices must be 1 or more")
-    if args.minutes is not None:
-        require(args.minutes > 0, "--minutes must be above 0")
-        require(not args.slurm, "--minutes is not for --slurm. Use --sbatch time=MINUTES.")
-
-    if args.published:
-        require(args.preset not in OWN_REPORTS, f"the preset {args.preset} has its own report, without --published")
-    for path in args.published:  # now, and not after days of training
-        try:
-            read_scores(path)
-        except ValueError as error:
-            raise RunError(str(error)) from None
-
-
-def write_report(args: Args, cases: list[Case], out: Path) -> bool:
-    folders = {(case.method.name, case.game, case.seed): case.run_dir(out) for case in cases}
-    if args.preset in OWN_REPORTS:
-        return OWN_REPORTS[args.preset](folders, out)
-
-    report.main(report.Args(out / "runs", out, paper=args.preset == "paper", published=args.published), set(folders))
-    return True
-
-
-def make_sweep(args: Args, overrides: list[str]) -> Sweep:
+def list_requests(args: Args, overrides: list[str], out: Path) -> list[Request]:
+    """First seeds first."""
     preset = PRESETS[args.preset]
-    out = args.folder(args.preset)
-    if not args.cuda:
-        overrides = [*overrides, "--no-cuda"]
+    methods = [parse_method(text, out / "scripts") for text in (*(args.methods or preset.methods), *args.add)]
+    for text in args.grid:
+        methods = apply_grid(methods, text)
 
-    methods = [parse_method(text) for text in (*(args.methods or preset.methods), *args.add)]
-    methods = apply_grid([with_script(method, out) for method in methods], args.grid)
-    cases = list_cases(preset, methods, args.games, args.seeds)
-    requests = [make_request(case, preset, overrides, out) for case in cases]
+    cases = itertools.product(
+        dict.fromkeys(args.seeds or preset.seeds), list_games(args.games or preset.games), methods
+    )
+    requests = [preset.request(method, game, seed, overrides, out) for seed, game, method in cases]
+    is_distinct = len({request.run_dir for request in requests}) == len(requests)
+    require(is_distinct, "two methods have one name. Give each its own: --add 'name=script.py --flag value'")
 
-    sweep = Sweep(out, lambda: requests, partial(write_report, args, cases, out), preset.needs_gpu, slices=args.slices)
-    if not args.slurm:
-        sweep.minutes = args.minutes or preset.minutes or math.inf
-    if args.preset == "verify":
-        sweep.give_up = verify.has_failed
-    return sweep
+    first: dict[tuple, str] = {}
+    pairs = [(first.setdefault((each.script, repr(each.args)), each.method), each) for each in requests if each.args]
+    for names in {f"{method} and {each.method}" for method, each in pairs if method != each.method}:
+        print(f"warning: {names} have one script and the same settings. Flags after -- win.", file=sys.stderr)
+    return requests
+
+
+def sweep(args: Args, overrides: list[str]) -> None:
+    args.preset = args.preset.lower().replace("_", "-")
+    require(args.preset in PRESETS, f"--preset {args.preset!r} is unknown. Choose from: {', '.join(PRESETS)}")
+    for path in args.published:  # now, and not after days of training
+        read_scores(path)
+    out = (args.out or Path("results", args.preset)).resolve()
+    requests = list_requests(args, overrides if args.cuda else [*overrides, "--no-cuda"], out)
+    expected = {(each.method, getattr(each.args, "env_id", each.game), each.seed): each.steps for each in requests}
+
+    failed = []
+    if not args.report_only:
+        jobs = plan(requests, args.changed, args.dry_run, args.evaluate)
+        if any(request.method == "dualadv" for request in requests):
+            print(OUR_LOSS, flush=True)
+        failed = run_jobs(jobs, args, out, PRESETS[args.preset].needs_gpu)
+    if args.dry_run:
+        return
+
+    report.main(report.Args(out / "runs", out, paper=args.preset == "paper", published=args.published), expected)
+    passed = args.preset not in CHECKS or CHECKS[args.preset](requests, out)
+    require(not failed, f"{len(failed)} of the jobs failed. Their logs are named above.")
+    require(passed, f"the check {args.preset} is not passed")
 
 
 def main(argv: list[str]) -> None:
-    own, overrides = split_overrides(argv)
-    args = parse(Args, description(), own)
-    args.preset = args.preset.lower().replace("_", "-")
-    args.published = tuple(path.expanduser() for path in args.published)
-    with explained_exits():
-        check(args)
-        run_sweep(make_sweep(args, overrides), args)
+    end = argv.index("--") if "--" in argv else len(argv)
+    presets = [f"  {name:<10} {preset.summary}" for name, preset in PRESETS.items()]
+    description = "\n".join([str(__doc__), "", "Presets:", *presets, "", f"Methods: {', '.join(METHODS)}"])
+    with plain_errors():
+        sweep(parse(Args, description, argv[:end]), argv[end + 1 :])
 
 
 if __name__ == "__main__":

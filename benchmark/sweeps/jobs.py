@@ -1,86 +1,111 @@
-"""A run that a sweep asks for, the process that trains it, and a progress bar over many of them."""
+"""A job is a few commands with a log. This runs jobs on this machine, several at a time."""
 
 import os
-import subprocess
+import signal
 import sys
-from dataclasses import dataclass
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
-TAIL_BYTES = 4096  # enough for the last two rows of a metrics.csv
-MOST_PROCGEN_THREADS = 16  # as in a script that runs alone
+TAIL_BYTES = 8192  # enough for the last two rows of a metrics.csv
 
 
-@dataclass(frozen=True)
-class Request:
-    """One run that a sweep needs, whether or not it has been trained."""
-
-    name: str
-    method: str
-    script: Path
-    flags: tuple[str, ...]
-    run_dir: Path
-
-    @property
-    def command(self) -> list[str]:
-        return [sys.executable, str(self.script), *self.flags, "--run-dir", str(self.run_dir)]
+def logged_steps(run_dir: Path) -> int:
+    """From the last whole row of metrics.csv, whose first column is global_step."""
+    try:
+        with open(run_dir / "metrics.csv", "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - TAIL_BYTES))
+            last_row = file.read().split(b"\n")[-2]
+        return int(last_row.partition(b",")[0])
+    except (OSError, ValueError, IndexError):
+        return 0
 
 
 @dataclass
 class Job:
-    """A command that is still to run."""
-
     name: str
-    command: list[str]
-    run_dir: Path
+    commands: list[list[str]]
+    folder: Path
     steps: int = 0
-    """the global_step at which it ends, if known; this lets the progress bar move within a run"""
-    algorithm: str | None = None
-    may_use_gpu: bool = True
+    """the step at which its run ends, if that is known"""
+    uses_gpu: bool = False
+    memory_gb: int = 16
+    process: Popen | None = field(default=None, init=False)
+    is_stopped: bool = field(default=False, init=False)
 
-    @property
-    def log(self) -> Path:
-        return self.run_dir / "log.txt"
+    def run(self, cores: int, gpu: str = "", **options: Any) -> int:
+        """Runs the commands in turn until one fails, and returns the last exit status."""
+        env = {"OMP_NUM_THREADS": str(cores), "PROCGEN_THREADS": str(min(cores, 16))}
+        env |= {"TQDM_MININTERVAL": "60", **os.environ}  # or the script's bar would fill its log
+        if gpu:
+            env["CUDA_VISIBLE_DEVICES"] = gpu
 
-    def start(self, env: dict[str, str], **options: Any) -> subprocess.Popen:
-        self.run_dir.mkdir(parents=True, exist_ok=True)
-        env = {**os.environ, "TQDM_MININTERVAL": "60", **env}  # keeps the script's bar from filling its log
-        with open(self.log, "ab") as log:
-            return subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, **options)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for command in self.commands:
+            with open(self.folder / "log.txt", "ab") as log:
+                self.process = Popen(command, stdin=DEVNULL, stdout=log, stderr=log, env=env, **options)
+            if self.is_stopped:  # just as it was starting
+                self.process.terminate()
+            while self.process.poll() is None:  # wait() would hold a lock that Slurm's signal handler needs
+                time.sleep(0.02)
+            if self.process.returncode:
+                return self.process.returncode
+        return 0
 
-    def logged_steps(self) -> int:
-        """From the last whole row of metrics.csv, whose first column is global_step."""
-        try:
-            with open(self.run_dir / "metrics.csv", "rb") as file:
-                size = file.seek(0, os.SEEK_END)
-                file.seek(max(0, size - TAIL_BYTES))
-                last_row = file.read().split(b"\n")[-2]
-            return int(last_row.partition(b",")[0])
-        except (OSError, ValueError, IndexError):
-            return 0
-
-    def share_done(self) -> float:
-        if not self.steps:
-            return 0.0
-        return min(1.0, self.logged_steps() / self.steps)
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    def stop(self, number: int = signal.SIGTERM) -> None:
+        """At SIGTERM a script finishes its iteration, saves and exits."""
+        self.is_stopped = True
+        if self.process:
+            self.process.send_signal(number)
 
 
-def thread_variables(cores: int) -> dict[str, str]:
-    """Holds PyTorch and Procgen to a job's share of the cores, unless the user has chosen otherwise."""
-    shares = {"OMP_NUM_THREADS": cores, "PROCGEN_THREADS": min(cores, MOST_PROCGEN_THREADS)}
-    return {name: os.environ.get(name) or str(share) for name, share in shares.items()}
+def runs_done(jobs: list[Job]) -> float:
+    return sum(min(1, logged_steps(job.folder) / job.steps) for job in jobs if job.steps)
 
 
 def progress_bar(jobs: list[Job]) -> tqdm:
-    layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}{postfix}]"
-    done = sum(job.share_done() for job in jobs)
-    interval = 1 if os.isatty(2) else 60
-    return tqdm(total=len(jobs), initial=done, bar_format=layout, smoothing=0, miniters=0, mininterval=interval)
+    layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
+    interval = 1 if sys.stderr.isatty() else 60
+    return tqdm(total=len(jobs), initial=runs_done(jobs), bar_format=layout, smoothing=0, mininterval=interval)
+
+
+def visible_gpus() -> list[str]:
+    count = torch.cuda.device_count()
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return names.split(",")[:count] if names else [str(index) for index in range(count)]
+
+
+def run_locally(jobs: list[Job], workers: int | None) -> list[Job]:
+    """Returns the jobs that failed. After Ctrl-C or SIGTERM it starts no more, and waits for the others to save."""
+    gpus = visible_gpus() if any(job.uses_gpu for job in jobs) else []
+    cores = len(os.sched_getaffinity(0))
+    workers = min(workers or len(gpus) or cores, len(jobs))
+    free_gpus = list(islice(cycle(gpus or [""]), workers))
+
+    def run(job: Job) -> int:
+        gpu = free_gpus.pop(0)
+        status = job.run(max(1, cores // workers), gpu)
+        free_gpus.append(gpu)
+        return status
+
+    usual_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with ThreadPoolExecutor(workers) as pool, progress_bar(jobs) as bar:
+        try:
+            futures = {pool.submit(run, job): job for job in jobs}
+            while not all(future.done() for future in futures):
+                ended, left = wait(futures, timeout=1)
+                bar.update(len(ended) + runs_done([futures[future] for future in left]) - bar.n)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for job in jobs:
+                job.stop()
+            signal.signal(signal.SIGTERM, usual_handler)
+    return [job for future, job in futures.items() if future.result()]

@@ -1,44 +1,21 @@
-"""A method is a script with flags. This names ours, and reads a user's."""
+"""A method is a script with flags. This names ours, reads a user's, and makes one for each value of --grid."""
 
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmark.common.scripts import ROOT
-from benchmark.recipes.build import RECIPES, script_name, script_source
-from benchmark.recipes.patches import PatchError
-from ppo_procgen import RunError, put_back, require
+import yaml
 
-DUAL = "ppo_dualadv_procgen.py"
-DISTILL = f"{DUAL} --alpha 0 --distill-coef 1"
-IMPOOLA = "--encoder impoola --encoder-width 2 --encoder-init pytorch --gamma 0.99 --learning-rate 3.5e-4"
-COMMANDS = {  # docs/sweeps.md says what each is
-    "ppo": "ppo_procgen.py",
-    "daac": "daac_procgen.py",
-    "dualadv": DUAL,
-    "distill": DISTILL,
-    "dropout": "ppo_procgen.py --dropout 0.075",  # VSOP-3D's rate; MDPO's authors do not give theirs
-    "alpha-0.1": f"{DUAL} --alpha 0.1",
-    "alpha-10": f"{DUAL} --alpha 10",
-    "no-attack": f"{DUAL} --attack-coef 0",
-    "no-attack-alternate": f"{DUAL} --attack-coef 0 --update-order alternate",
-    "weak-defence": f"{DUAL} --attack-coef 0 --alpha 0.75",  # near 0, JS is KL / 4: what the attack leaves of KL_own
-    "attack-weak": f"{DUAL} --attack-divergence kl --attack-coef 0.1",
-    "eq19": f"{DUAL} --attack-divergence kl --update-order alternate",
-    "eq19-simultaneous": f"{DUAL} --attack-divergence kl",
-    "ppo-impoola2": f"ppo_procgen.py {IMPOOLA}",
-    "daac-impoola2": f"daac_procgen.py {IMPOOLA}",
-    "dualadv-impoola2": f"{DUAL} {IMPOOLA}",
-    "distill-impoola2": f"{DISTILL} {IMPOOLA}",
-    "wpo": "wpo_spo_procgen.py --algo wpo",
-    "spo": "wpo_spo_procgen.py --algo spo",
-    "kl": "wpo_spo_procgen.py --algo kl",
-    "wpo-zero-one": "wpo_spo_procgen.py --cost zero-one",
-    "blind": "benchmark/sweeps/blind_ppo.py",
-}
-METHODS = (*COMMANDS, *RECIPES)
-RECIPE_FLAGS = {"ppg": ("--no-keep-last-rollouts",)}  # or each finished run would keep gigabytes of frames
+from benchmark.common.cli import UserError, require
+from benchmark.common.scripts import ROOT
+from benchmark.folders.code import sha256
+from benchmark.recipes.build import RECIPES, method_name, script_name, script_source
+from benchmark.sweeps import blind
+from benchmark.sweeps.settings import script_of
+
+METHODS = {name: name for name in RECIPES} | yaml.safe_load(Path(__file__).with_name("methods.yaml").read_bytes())
 
 # MDPO's published curves are on Procgen, from code that scales rewards under the discount itself and leaves the
 # encoder with PyTorch's initial weights (main.py and model.py in MyRepositories-hub/DML-RL at 07c63da).
@@ -52,12 +29,26 @@ class Method:
     flags: tuple[str, ...] = ()
     procgen_flags: tuple[str, ...] = ()
     """flags for Procgen's games only, which `flags` beat"""
-    recipe: str | None = None
-    """for a recipe, whose script exists only once with_script() has written it"""
+
+    def has_flags(self, names: Iterable[str]) -> bool:
+        module = script_of(self.script)
+        return module is not None and set(names) <= module.Args.__dataclass_fields__.keys()
 
 
-def parse_method(text: str) -> Method:
-    """A name from METHODS or `path/to/script.py`. Either may be written `name=... --flag value`."""
+def our_script(name: str, folder: Path) -> Path:
+    """Each version of a recipe has a folder of its own, so that no queued job finds its script replaced."""
+    if name.endswith(".py"):
+        return ROOT / name
+    source = blind.source() if name == "blind" else script_source(name)
+    path = folder / sha256(source)[:8] / script_name(name)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source, encoding="utf-8")
+    return path
+
+
+def parse_method(text: str, folder: Path) -> Method:
+    """A name or a script's path, either of which may be written `name=... --flag value`. Recipes go to `folder`."""
     text = text.strip()
     if text.endswith(".py") and Path(text).is_file():  # whatever else its path holds
         return Method(Path(text).stem, Path(text).resolve())
@@ -65,55 +56,46 @@ def parse_method(text: str) -> Method:
     head = re.split(r"\s+--", text)[0]
     tail = text.removeprefix(head)
     name, _, target = head.rpartition("=")
-    flags = split_flags(tail)
+    try:
+        flags = tuple(shlex.split(tail))
+    except ValueError as error:
+        raise UserError(f"cannot read the flags of {text!r}: {error}") from None
 
-    known = target.strip().lower().replace("_", "-")
+    known = method_name(target)
     if known in METHODS:
-        method = our_method(known)
-        return replace(method, name=name or known + tail, flags=method.flags + flags)
+        base, *own = METHODS[known].split()
+        return Method(name or known + tail, our_script(base, folder), (*own, *flags), PROCGEN_FLAGS.get(known, ()))
 
-    script = find_script(target.strip())
+    path = Path(target.strip()).expanduser()
+    script = path if path.is_file() else ROOT / path
+    require(script.is_file(), f"method {target!r} is neither a file nor one of: {', '.join(METHODS)}")
     return Method(name or script.stem, script.resolve(), flags)
 
 
-def our_method(name: str) -> Method:
-    if name in RECIPES:
-        return Method(name, Path(script_name(name)), RECIPE_FLAGS.get(name, ()), recipe=name)
-    script, *flags = COMMANDS[name].split()
-    return Method(name, ROOT / script, tuple(flags), PROCGEN_FLAGS.get(name, ()))
+def read_grid(text: str) -> tuple[str, list[str]]:
+    """In env-options=use_backgrounds=True,False, a value without a key has the key of the one before it."""
+    flag, _, listed = text.partition("=")
+    flag = method_name(flag).lstrip("-")
+    values = []
+    key = ""
+    for value in filter(None, map(str.strip, listed.split(","))):
+        if flag.endswith("env-options") and "=" in value:
+            key = value[: value.index("=") + 1]
+        values.append(key + value.removeprefix(key))
+    require(flag and values, f"--grid takes flag=value,value, such as alpha=0.3,1,3, not {text!r}")
+    return flag, list(dict.fromkeys(values))
 
 
-def find_script(text: str) -> Path:
-    """In the current folder, or else among ours."""
-    path = Path(text).expanduser()
-    for candidate in (path, ROOT / path):
-        if candidate.is_file():
-            return candidate
-    require(path.suffix == ".py", f"method {text!r} is neither a script nor one of: {', '.join(METHODS)}")
-    raise RunError(f"method {text!r}: there is no file {path}")
-
-
-def split_flags(text: str) -> tuple[str, ...]:
-    try:
-        return tuple(shlex.split(text))
-    except ValueError as error:
-        raise RunError(f"cannot read the flags {text!r}: {error}") from None
-
-
-def with_script(method: Method, out: Path) -> Method:
-    """The method, ready to run. A recipe's script is written under `out`, where every node of a cluster finds it."""
-    if method.recipe is None:
-        return method
-    try:
-        source = script_source(method.recipe)
-    except PatchError as error:
-        raise RunError(str(error)) from None
-    return replace(method, script=write_script(method.script.name, source, out))
-
-
-def write_script(name: str, source: str, out: Path) -> Path:
-    """If the file held anything else, such as an earlier release's script, that is kept beside it."""
-    path = out.resolve() / "scripts" / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    put_back(path, source)
-    return path
+def apply_grid(methods: list[Method], text: str) -> list[Method]:
+    """`flag=a,b` turns every method that has the flag into `method flag=a` and `method flag=b`."""
+    flag, values = read_grid(text)
+    varied = []
+    for method in methods:
+        if script_of(method.script) and not method.has_flags([flag.replace("-", "_")]):
+            varied.append(method)
+            continue
+        for value in values:
+            word = {"true": f"--{flag}", "false": f"--no-{flag}"}.get(value.lower(), f"--{flag}={value}")
+            varied.append(replace(method, name=f"{method.name} {flag}={value}", flags=(*method.flags, word)))
+    require(varied != methods, f"--grid {text}: none of the methods has a flag --{flag}")
+    return varied

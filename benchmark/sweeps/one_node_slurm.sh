@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run a private one-node Slurm in FOLDER until Ctrl-C, to try `reproduce.sh --slurm`. See docs/sweeps.md.
+# Run a private one-node Slurm in FOLDER until Ctrl-C, to try `reproduce.sh --slurm`. See docs/benchmark.md.
 set -euo pipefail
 mkdir -p -- "${1:?usage: one_node_slurm.sh FOLDER}"
 folder=$(cd -- "$1" && pwd)

@@ -1,73 +1,121 @@
-"""From what a sweep has found in its folders: the jobs that are left, or why it must stop."""
+"""What is left of a sweep, judged by each run's config.json and the end of its metrics.csv."""
 
+import contextlib
 import shlex
 import sys
-from collections import defaultdict
-from dataclasses import replace
+import time
+from pathlib import Path
 
-from benchmark.analysis.markup import count
-from benchmark.sweeps.folders import Finding, Status
-from benchmark.sweeps.jobs import Job
-from ppo_procgen import RunError
+import filelock
 
-KEEP = "--changed keep counts the finished ones as they are, and resumes the others with today's code."
-RETRAIN = "--changed retrain moves them to replaced/, where no report reads them, and trains them again."
-OTHER_OUT = "Another --out leaves them alone."
+from benchmark.common.cli import UserError, require
+from benchmark.folders.code import run_codes
+from benchmark.folders.formats import FORMAT_VERSION, read_config
+from benchmark.sweeps.jobs import Job, logged_steps
+from benchmark.sweeps.settings import Request, env_version, script_ids
 
-
-def make_job(finding: Finding) -> Job:
-    request = finding.request
-    job = Job(request.name, request.command, request.run_dir, may_use_gpu="--no-cuda" not in request.flags)
-    if finding.module is None:
-        return job
-    return replace(job, steps=finding.steps, algorithm=finding.module.ALGORITHM, may_use_gpu=finding.args.cuda)
+KEEP = "--changed keep counts the finished ones as they are, resumes the others with today's code, and is remembered."
+RETRAIN = "--changed retrain moves them to replaced/ and trains them again. Another --out leaves them alone."
 
 
-def steps_left(finding: Finding) -> int:
-    if finding.status is Status.FINISHED:
-        return 0
-    if finding.has_changed:
-        return finding.steps
-    return max(0, finding.steps - make_job(finding).logged_steps())
+def saved_config(run_dir: Path) -> dict:
+    """Empty if there is no result to lose: a script starts such a run afresh, or says what is wrong with it."""
+    with contextlib.suppress(FileNotFoundError, UserError):
+        config = read_config(run_dir)
+        if logged_steps(run_dir) or "diverged" in config:
+            return config
+    return {}
 
 
-def summary(findings: list[Finding]) -> str:
-    steps = sum(finding.steps for finding in findings)
-    left = [finding for finding in findings if finding.status is not Status.FINISHED]
-    whole = f"{count(len(findings), 'run')}, {steps:,} steps an agent."
-    return f"{whole} To do: {count(len(left), 'run')}, {sum(map(steps_left, left)):,} steps."
+class Finding:
+    """A requested run, and the config of what its folder holds."""
+
+    def __init__(self, request: Request, config: dict) -> None:
+        self.request = request
+        self.config = config
+        self.version, self.code = script_ids(request.script)
+        self.env = env_version(request.game) if request.args else {}
+        self.steps_left = request.steps - (logged_steps(request.run_dir) if config else 0)
+        self.is_done = "diverged" in config or bool(request.args and self.steps_left <= 0)
+        self.resumes = bool(config) and not self.is_done and hasattr(request.args, "edited")
+        self.mismatch = request.other_settings(config, self.is_done) if config and request.args else ""
+        self.change = self.changed_code() if config else ""
+
+    def changed_code(self) -> str:
+        kept = self.request.run_dir / "kept.txt"
+        if kept.exists() and kept.read_text() == self.history():
+            return ""
+        if run_codes(self.request.run_dir, self.config) != {self.code}:
+            return f"it was trained by other code than {self.request.script.name} has now"
+        is_same = all(old.items() <= self.env.items() for old in self.config["env_versions"])
+        return "the code of its env has changed" if self.request.args and not is_same else ""
+
+    def history(self) -> str:
+        """Today's code, then all that the run has met. Resuming with today's code leaves this text as it is."""
+        today = {self.code, *self.env.values()}
+        envs = [version for old in self.config["env_versions"] for version in old.values()]
+        return " ".join([*sorted(today), *sorted(today.union(run_codes(self.request.run_dir, self.config), envs))])
+
+    def job(self, evaluate: bool) -> Job:
+        request = self.request
+        commands = [] if self.is_done else [request.command]
+        if self.resumes:  # only a change that plan() has allowed gets --edited, and not one made while the job waits
+            is_same_env = self.config["env_versions"][-1].items() <= self.env.items()
+            if self.config["script_versions"][-1] != self.version or not is_same_env:
+                commands[0].append("--edited")
+
+        if evaluate and "diverged" not in self.config:
+            commands.append([sys.executable, "-m", "benchmark.evaluate", str(request.run_dir), "--robustness"])
+            kept = request.run_dir / "script.py"
+            if request.args and (not self.is_done or kept.exists() and script_ids(kept)[1] == self.code):
+                commands[-1].append("--trust")  # it plays the script that the user has named
+            if not request.uses_gpu:
+                commands[-1].append("--no-cuda")
+        is_ppg = hasattr(request.args, "phase_iterations")  # which keeps 6.4 GB of frames, and twice that as it resumes
+        return Job(request.name, commands, request.run_dir, request.steps, request.uses_gpu, 32 if is_ppg else 16)
 
 
-def paragraph(title: str, findings: list[Finding], advice: list[str]) -> list[str]:
-    if not findings:
-        return []
-    names = [f"  {finding.request.name}: {finding.reason}" for finding in findings]
-    return ["", title, *names, *advice]
+def set_aside(run_dir: Path) -> None:
+    replaced = next(folder for folder in run_dir.parents if folder.name == "runs").with_name("replaced")
+    replaced.mkdir(exist_ok=True)
+    with filelock.FileLock(run_dir / ".lock", timeout=0):  # not while it trains
+        print(f"Moved to {run_dir.rename(replaced / f'{run_dir.name}__{time.time_ns()}')}")
 
 
-def refuse_obstacles(findings: list[Finding]) -> None:
-    """Stop for the runs about which only the user can decide."""
-    found = defaultdict(list)
-    for finding in findings:
-        found[finding.status].append(finding)
+def refuse_obstacles(findings: list[Finding], changed: str) -> None:
+    lines = [f"  {each.request.name}: {each.mismatch}" for each in findings if each.mismatch]
+    require(not lines, "\n".join(["these runs are not the ones asked for:", *lines, RETRAIN]))
 
-    old_folders = [str(finding.request.run_dir) for finding in found[Status.OLD_FORMAT]]
-    upgrade = shlex.join(["python", "benchmark/upgrade_run.py", *old_folders])
-    lines = paragraph("The script of these runs has changed:", found[Status.OTHER_CODE], [KEEP, RETRAIN, OTHER_OUT])
-    lines += paragraph("These runs are not the ones asked for:", found[Status.OTHER_RUN], [RETRAIN, OTHER_OUT])
-    lines += paragraph("These runs need an upgrade:", found[Status.OLD_FORMAT], [f"Run this first: {upgrade}"])
-    if lines:
-        raise RunError("\n".join(["the sweep has stopped, and has touched no run.", *lines]))
+    old = [each.request.run_dir for each in findings if each.resumes and each.config["format_version"] < FORMAT_VERSION]
+    upgrade = shlex.join(["python", "-m", "benchmark.upgrade_run", *map(str, old)])
+    require(not old, f"some unfinished runs have an older format. Run this first:\n  {upgrade}\n{RETRAIN}")
+
+    lines = [f"  {each.request.name}: {each.change}" for each in findings if each.change]
+    require(not lines or changed == "keep", "\n".join(["the code of these runs has changed:", *lines, KEEP, RETRAIN]))
 
 
-def warn_of_equal_methods(findings: list[Finding]) -> None:
-    methods = defaultdict(list)
-    for finding in findings:
-        if finding.module is not None:
-            settings = repr(replace(finding.args, exp_name="", run_dir=""))
-            methods[finding.request.script, settings].append(finding.request.method)
+def announce(findings: list[Finding]) -> None:
+    left = [each for each in findings if not each.is_done]
+    diverged = sum("diverged" in each.config for each in findings)
+    print(f"Runs: {len(left)} to train, {len(findings) - len(left) - diverged} finished, {diverged} diverged.")
+    hours = sum(each.steps_left / each.request.rate / 3600 for each in left if each.request.rate)
+    untimed = ", ".join(dict.fromkeys(each.request.method for each in left if not each.request.rate))
+    if hours:
+        print(f"About {hours:.3g} GPU-hours on one H200. Methods that it has no rate for: {untimed or 'none'}.")
 
-    alike = [" and ".join(names) for names in methods.values() if len(set(names)) > 1]
-    for names in dict.fromkeys(alike):
-        cause = "they have one script, and no setting differs. Flags after -- beat a method's own."
-        print(f"warning: {names} are the same method: {cause}", file=sys.stderr)
+
+def plan(requests: list[Request], changed: str, dry_run: bool, evaluate: bool = False) -> list[Job]:
+    """It stops, having touched nothing, for the runs about which only the user can decide."""
+    found = [Finding(request, saved_config(request.run_dir)) for request in requests]
+    stale = [each for each in found if each.mismatch or each.change] if changed == "retrain" else []
+    findings = [Finding(each.request, {}) if each in stale else each for each in found]
+    refuse_obstacles(findings, changed)
+    for each in [] if dry_run else found:
+        if each in stale:
+            set_aside(each.request.run_dir)
+        elif each.change:
+            (each.request.run_dir / "kept.txt").write_text(each.history())
+
+    announce(findings)
+    jobs = [each.job(evaluate) for each in findings]
+    return [job for job in jobs if job.commands]
