@@ -1,0 +1,114 @@
+"""A run that a sweep asks for, with the settings that its script gives it. A bad flag is refused before any run."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+
+import gymnasium_games
+from benchmark.common.cli import UserError
+from benchmark.common.scripts import ROOT, import_script
+from benchmark.folders.code import code_id, read_source, sha256
+
+FREE_FLAGS = """exp_name run_dir resume edited checkpoint_interval keep_every capture_video track wandb_project_name
+wandb_entity cuda torch_deterministic bf16 compile""".split()  # they do not make a run another one
+H200_RATES = {"ppo_procgen.py": 25_500, "daac_procgen.py": 12_700, "ppo_dualadv_procgen.py": 8_100}  # docs/results.md
+SIZES = {"encoder", "encoder_width", "num_envs", "num_steps", "num_minibatches", "update_epochs"}
+
+
+def is_gymnasium(game: str) -> bool:
+    return bool(re.search(r"(?i):|-v\d+$", game))
+
+
+def flag_names(words: Iterable[str]) -> set[str]:
+    """The fields of Args that these words set."""
+    flags = [word.partition("=")[0].replace("-", "_") for word in words if word.startswith("--")]
+    return {flag.removeprefix("__").removeprefix("no_") for flag in flags}
+
+
+@cache
+def script_of(path: Path) -> Any:
+    """The script as a module, if it is a copy of one of ours. Any other is simply run, and decides for itself."""
+    sys.path.append(str(path.parent))  # for the modules beside it, as when it runs
+    return import_script(path) if b"\ndef prepare(given" in path.read_bytes() else None
+
+
+@cache
+def script_ids(path: Path) -> tuple[str, str]:
+    """The hash of its bytes, and one that ignores comments and docstrings."""
+    return sha256(read_source(path)), code_id(read_source(path))
+
+
+@cache
+def env_version(game: str) -> dict[str, str]:
+    return gymnasium_games.env_version(game) if is_gymnasium(game) else {}
+
+
+@cache
+def parsed(script: Path, flags: tuple[str, ...]) -> Any:
+    for name in flag_names(flags) & {"env_id", "seed", "exp_name", "run_dir", "resume"}:
+        instead = "--games, --seeds, --out or --methods 'NAME=METHOD'"
+        raise UserError(f"a sweep sets --{name.replace('_', '-')} for each run. Before any `--`, use {instead}.")
+    try:
+        return script_of(script) and script_of(script).parse_args(list(flags))
+    except SystemExit:
+        raise UserError(f"{script.name} does not take these flags: {shlex.join(flags)}") from None
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    script: Path
+    flags: tuple[str, ...]
+    game: str
+    seed: int
+    run_dir: Path
+
+    @property
+    def name(self) -> str:
+        return f"{self.method} on {self.game}, seed {self.seed}"
+
+    @property
+    def command(self) -> list[str]:
+        own = ["--env-id", self.game, "--seed", str(self.seed), f"--exp-name={self.method}"]
+        return [sys.executable, str(self.script), *self.flags, *own, "--run-dir", str(self.run_dir)]
+
+    @cached_property
+    def args(self) -> Any:
+        """The run's checked Args, or None for a script that is not like ours."""
+        given = parsed(self.script, self.flags)
+        return given and script_of(self.script).prepare(replace(given, env_id=self.game, seed=self.seed))[0]
+
+    @property
+    def steps(self) -> int:
+        """Rounded down to whole iterations. 0 stands for a length that is not known."""
+        size = self.args.num_envs * self.args.num_steps if self.args else 0
+        return size and self.args.total_timesteps // size * size
+
+    @property
+    def uses_gpu(self) -> bool:
+        return getattr(self.args, "cuda", "--no-cuda" not in self.flags)
+
+    @property
+    def rate(self) -> int | None:
+        """Steps a second for each agent, if it is like a run that was timed: our script, at its sizes, on Procgen."""
+        is_usual = self.uses_gpu and not is_gymnasium(self.game) and SIZES.isdisjoint(flag_names(self.flags))
+        return H200_RATES.get(self.script.name) if is_usual and self.script.parent == ROOT else None
+
+    def other_settings(self, config: dict, is_done: bool) -> str:
+        """Where a saved run differs. In a finished run, a changed default counts as a change of code."""
+        old = config["settings"]
+        named = flag_names(self.flags) | {"env_id", "seed"}
+        changes = []
+        for name, value in pydantic_core.to_jsonable_python(vars(self.args), fallback=repr).items():
+            is_free = name in FREE_FLAGS or (name == "total_timesteps" and not old.get("anneal_lr"))
+            had_default = name not in old or (is_done and old[name] == config["defaults"].get(name, old[name]))
+            if old.get(name) != value and not is_free and (name in named or not had_default):
+                changes.append(f"{name} was {old.get(name)!s:.99}, not {value!s:.99}")
+        return ", ".join(changes)

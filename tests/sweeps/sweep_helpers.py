@@ -1,0 +1,66 @@
+"""Sweeps that start no interpreter: their runs are made up, or are trained in this process."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pandas as pd
+
+from benchmark import reproduce
+from benchmark.common.cli import parse
+from benchmark.folders.code import read_source, sha256
+from benchmark.sweeps import settings, sweep
+from benchmark.sweeps.plan import plan
+
+
+def requests_of(out, text):
+    """As a new process would see them."""
+    for cached in (settings.script_ids, settings.env_version):
+        cached.cache_clear()
+    own, _, overrides = text.partition(" -- ")
+    return reproduce.list_requests(parse(reproduce.Args, "", shlex.split(own)), shlex.split(overrides), out)
+
+
+def commands_of(out, text, changed="stop", evaluate=False):
+    return [command for job in plan(requests_of(out, text), changed, False, evaluate) for command in job.commands]
+
+
+def make_up(request, steps=None, columns=None, **entries):
+    """The folder that the request's script would leave after `steps`. `columns` has more of metrics.csv."""
+    script = settings.script_of(request.script)
+    source = read_source(request.script)
+    config = {
+        "format_version": 5,
+        "algorithm": script.ALGORITHM,
+        "loss": "made up",
+        "run_id": request.name,
+        "started": 1,
+        "device": "made up",
+        "parent": None,
+        "settings": vars(request.args) | {"exp_name": request.method},
+        "defaults": vars(script.Args()),
+        "tasks": script.tasks_of(request.args),
+        "script": request.script.name,
+        "script_versions": [sha256(source)],
+        "env_versions": [settings.env_version(request.game)],
+    }
+    size = request.args.batch_size
+    rows = pd.DataFrame({"global_step": range(size, 1 + (request.steps if steps is None else steps), size), "agent": 1})
+    rows = rows.assign(train_return=1.0, train_episodes=2, test_return=1.0, test_episodes=2).assign(**(columns or {}))
+
+    request.run_dir.mkdir(parents=True)
+    (request.run_dir / "config.json").write_text(json.dumps(config | entries))
+    (request.run_dir / "script.py").write_bytes(source.encode())
+    rows.to_csv(request.run_dir / "metrics.csv", index=False)
+    return request.run_dir
+
+
+def train_here(monkeypatch):
+    def run_locally(jobs, workers):
+        for job in jobs:
+            _, path, *flags = job.commands[0]
+            script = settings.import_script(Path(path))
+            script.train(script.parse_args(flags))
+        return []
+
+    monkeypatch.setattr(sweep, "run_locally", run_locally)
