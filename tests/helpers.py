@@ -14,13 +14,8 @@ import torch
 import daac_procgen as daac
 import ppo_dualadv_procgen as dual
 import ppo_procgen as ppo
-import wpo_spo
-import wpo_spo_procgen as pixel_wpo
 from benchmark.common.scripts import import_script
-from tools.copy_support import halves
 
-SCRIPTS = (ppo, dual, daac, pixel_wpo)
-ALL_SCRIPTS = (*SCRIPTS, wpo_spo)
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
 TINY = "--no-cuda --num-envs 2 --num-test-envs 1 --num-steps 8 --num-minibatches 2 --total-timesteps 32"
@@ -37,6 +32,11 @@ def command_line(script, folder, flags=""):
     else:
         tiny = f"{TINY} --update-epochs 1"
     return [*tiny.split(), *flags.split(), "--run-dir", str(folder)]
+
+
+def resume(script, folder, flags=""):
+    script.train(script.parse_args(["--resume", str(folder), *flags.split()]))
+    return read_rows(folder)
 
 
 def make_args(script, flags=""):
@@ -105,12 +105,12 @@ def at_iteration(script, iteration, action):
 
 def edited(script, folder, *edits, name="mine.py"):
     """A copy of the script with each (old, new) replaced, imported. Each old text must stand once in the algorithm."""
-    algorithm, support = halves(Path(script.__file__).read_text(encoding="utf-8"))
+    algorithm, divider, support = script.SOURCE.partition("= support\n")
     for old, new in edits:
         assert algorithm.count(old) == 1, old
         algorithm = algorithm.replace(old, new)
     path = Path(tempfile.mkdtemp(dir=folder), name)
-    path.write_text(algorithm + support, encoding="utf-8")
+    path.write_text(algorithm + divider + support, encoding="utf-8")
     return import_script(path)
 
 

@@ -6,7 +6,7 @@ and counts the copies between the devices.
 
 import sys
 import traceback
-from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -16,13 +16,11 @@ WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "non
 COPIES = {"copy_", "__setitem__"}
 LOOKS_AT_DEVICES = {"_process_value_according_to_param_policy", "_init_group"}  # in torch.optim
 CPU = torch.device("cpu")
-ROOT = str(Path(__file__).parent.parent)
 
 
 def is_script(frame):
-    """One of our scripts, a candidate's code, or a copy or recipe in any folder."""
-    folder = frame.f_code.co_filename.rpartition("/")[0]
-    return folder in (ROOT, f"{ROOT}/benchmark/candidates") or "ALGORITHM" in frame.f_globals
+    """One of our scripts, or a copy or recipe in any folder."""
+    return "ALGORITHM" in frame.f_globals
 
 
 def device_type(value):
@@ -116,7 +114,8 @@ def install(script, monkeypatch):
             super().__init__("cpu", *args, **options)
 
     monkeypatch.setattr(torch, "autocast", Autocast)
-    monkeypatch.setattr(script, "choose_device", lambda cuda: torch.device("cuda" if cuda else "cpu"))
+    has_gpu = mock.patch.multiple(torch.cuda, device_count=lambda: 1, is_available=lambda: True)
+    monkeypatch.setattr(script, "prepare", has_gpu(script.prepare))  # PyTorch's own code must not believe it
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda *_: "pretend")
     if hasattr(script, "compiled"):
