@@ -1,164 +1,84 @@
-"""Time our scripts in steady state, beside CleanRL's PPO, our own, or an earlier commit's. Run it on an idle machine.
+"""Time our scripts beside CleanRL's PPO, on easy starpilot without test envs. Run it on an idle machine."""
 
-The runs of a comparison take turns, an iteration each. The task is easy starpilot without test envs, unless named.
-"""
-
-import os
-import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmark.analysis.markup import markdown, markdown_table
-from benchmark.common.flags import Folder, parse
-from benchmark.timing import cleanrl, comparisons, tables
-from benchmark.timing.cases import DEFAULT_SIZES, Sizes, cleanrl_case
-from benchmark.timing.comparisons import DUAL_AGENTS, OUR_PPO, Comparison, with_flags
-from benchmark.timing.machine import Machine, this_machine
-from benchmark.timing.turns import RunFailed, time_in_turns
+import numpy as np
+import pandas as pd
 
-Part = Literal["sizes", "methods", "wpo", "recipes", "switches", "scaling"]
-USUAL_PARTS = ("sizes", "methods", "wpo", "scaling")
-PRECISION_FLAGS = {"auto": "", "fp32": "--no-bf16", "bf16": "--bf16"}
-ONE_DEFAULT_MINIBATCH = Sizes(envs=64, steps=32, minibatches=1)  # a CPU would need minutes for a whole rollout
-SMALL_MINIBATCHES = Sizes(envs=16, steps=64, minibatches=8)
-QUICK = Sizes(envs=16, steps=32, minibatches=4)
-SCALING_BASE = Sizes(envs=8, steps=32, minibatches=2)  # so that ten times as much still fits a laptop
+from benchmark.common.cli import Folder, parse, plain_errors, require
+from benchmark.sweeps.methods import parse_method
+from benchmark.timing import cleanrl
+from benchmark.timing.runs import Size, this_machine, time_method
+
+SIZES = {"default": (64, 2048), "small": (16, 128)}  # envs, and steps in a minibatch
+CPU_STEPS = {"default": 32, "small": 64}  # a CPU would need minutes for a whole default rollout
 
 
 @dataclass
 class Args:
-    parts: tuple[Part, ...] | None = None
-    """sizes: CleanRL, PPO and the dual agents. Beside PPO: methods (dual-agent, DAAC, the README's task), wpo, recipes
-    and switches. scaling: PPO at ten times the size. None is sizes, methods, wpo and scaling, or none with --against"""
-    against: str | None = None
-    """a commit, whose PPO is timed beside today's"""
+    methods: tuple[str, ...] = ("cleanrl", "ppo", "dualadv")
+    """cleanrl, or what a sweep takes, such as plr, my_ppo.py or "ppo --no-bf16"; ratios are to the first"""
     minibatches: tuple[Literal["default", "small"], ...] = ("default", "small")
-    """for sizes and --against: minibatches of 2048 steps, or of 128"""
-    precisions: tuple[Literal["auto", "fp32", "bf16"], ...] = ("auto",)
-    """of our scripts; auto is bf16 where the hardware has it"""
+    """default is 64 envs and minibatches of 2048 steps; small is 16 envs and minibatches of 128"""
     iterations: int | None = None
     """timed iterations, after one to warm up; None is 10 on a GPU and 3 on a CPU"""
     num_steps: int | None = None
-    """another length for every rollout but scaling's; minibatches keep their size if the rollout holds one"""
+    """the length of a rollout; None is 64 for small, and for default 256 on a GPU and 32 on a CPU"""
+    minutes: float = 20
+    """the time limit of each run"""
     peer_dir: Folder = cleanrl.FOLDER
     """where CleanRL is, or is to be installed"""
-    out: Path = Path("results/speed.csv")
-    """a CSV, which gains a row for each timing, with the hardware"""
+    out: Folder = Path("results/speed.csv")
+    """a CSV, which gains a row for each run, with the hardware"""
 
 
-def resized(sizes: Sizes, num_steps: int | None) -> Sizes:
-    if num_steps is None:
-        return sizes
-    minibatches = sizes.minibatches * num_steps // sizes.steps
-    return Sizes(sizes.envs, num_steps, max(1, minibatches))
+def measure(args: Args, size_name: str, has_gpu: bool) -> pd.DataFrame:
+    """A row for each method. They train one after the other."""
+    envs, minibatch = SIZES[size_name]
+    steps = args.num_steps or (256 if has_gpu and size_name == "default" else CPU_STEPS[size_name])
+    size = Size(envs, steps, max(1, envs * steps // minibatch), args.iterations or (10 if has_gpu else 3))
+
+    rows = []
+    for name in args.methods:
+        print(f"Timing {name} on {envs} envs x {steps} steps", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            if name.lower() == "cleanrl":
+                rates, path = cleanrl.time_cleanrl(args.peer_dir, size, args.minutes, Path(scratch))
+            else:
+                rates, path = time_method(name, size, args.minutes, Path(scratch))
+        speeds = {"steps_per_second": np.median(rates), "slowest": rates.min(), "fastest": rates.max()}
+        rows.append({"method": name, "path": path} | asdict(size) | speeds)
+
+    table = pd.DataFrame(rows)
+    table["speed_ratio"] = table["steps_per_second"] / table["steps_per_second"][0]
+    return table.round(2)
 
 
-def plan(part: str, args: Args, has_gpu: bool, scratch: Path) -> list[list[Comparison]]:
-    """The part's tables, each as the comparisons that fill it."""
-    named = {"default": DEFAULT_SIZES if has_gpu else ONE_DEFAULT_MINIBATCH, "small": SMALL_MINIBATCHES}
-    chosen = [resized(named[name], args.num_steps) for name in args.minibatches]
-    usual = resized(DEFAULT_SIZES if has_gpu else QUICK, args.num_steps)
-
-    planned = []
-    for precision in args.precisions:
-        flags = PRECISION_FLAGS[precision]
-        if part == "against":
-            earlier = comparisons.earlier_ppo(str(args.against), scratch)
-            cases = [with_flags(earlier, flags), with_flags(OUR_PPO, flags)]
-            planned += [[Comparison(cases, sizes)] for sizes in chosen]
-        elif part == "sizes":
-            cases = [cleanrl_case(args.peer_dir.resolve()), with_flags(OUR_PPO, flags), with_flags(DUAL_AGENTS, flags)]
-            planned += [[Comparison(cases, sizes)] for sizes in chosen]
+def main(args: Args) -> None:
+    for flag, value in {"iterations": args.iterations, "num-steps": args.num_steps, "minutes": args.minutes}.items():
+        require(value is None or value > 0, f"--{flag} must be above 0, not {value}")
+    require(args.methods and args.minibatches, "--methods and --minibatches each need a value")
+    for name in args.methods:
+        if name.lower() == "cleanrl":
+            require(cleanrl.install(args.peer_dir), cleanrl.MISSING)
         else:
-            cases = comparisons.cases_of(part, has_gpu, scratch)
-            planned.append(comparisons.beside_ppo(cases, usual, flags))
-    return planned
+            with tempfile.TemporaryDirectory() as scratch:
+                parse_method(name, Path(scratch))  # so that a typo is refused before anything is timed
 
-
-def time_table(part: str, planned: list[Comparison], iterations: int, machine: Machine, out: Path) -> str:
-    """Each ratio is to the baseline that took turns with the case. The table shows the first of those."""
-    rows: list[list[str]] = []
-    for comparison in planned:
-        print(f"Timing: {'; '.join(case.label for case in comparison.cases)}", file=sys.stderr, flush=True)
-        timings = time_in_turns(comparison.cases, comparison.sizes, iterations)
-        baseline = timings[0]
-        tables.append_records(out, [tables.record_of(part, timing, baseline, machine) for timing in timings])
-        shown = timings[1:] if rows else timings
-        rows += [tables.row_of(timing, baseline) for timing in shown]
-    return f"{planned[0].sizes}:\n\n{tables.table(rows, planned[0].cases[0].label)}"
-
-
-def scaling_table(iterations: int, machine: Machine, out: Path) -> str:
-    runs = {
-        str(SCALING_BASE): (SCALING_BASE, iterations),
-        "10 × the envs": (replace(SCALING_BASE, envs=10 * SCALING_BASE.envs), iterations),
-        "10 × the steps of a rollout": (replace(SCALING_BASE, steps=10 * SCALING_BASE.steps), iterations),
-        "10 × the iterations": (SCALING_BASE, 10 * iterations),
-    }
-    timings = []
-    rows = [["PPO", "time of a step, relative", "memory in MB: first timed iteration", "last"]]
-    for label, (sizes, count) in runs.items():
-        print(f"Timing: {label}", file=sys.stderr, flush=True)
-        [timing] = time_in_turns([OUR_PPO], sizes, count)
-        timings.append(timing)
-        tables.append_records(out, [tables.record_of("scaling", timing, timing, machine)])
-        memory = [f"{lap.memory / 1e6:,.0f}" for lap in (timing.laps[0], timing.laps[-1])]
-        rows.append([label, f"{timings[0].rate / timing.rate:.2f}", *memory])
-    return markdown_table(rows)
-
-
-def chosen_parts(args: Args) -> list[str]:
-    if args.against is not None:
-        return ["against", *(args.parts or ())]
-    return list(USUAL_PARTS if args.parts is None else args.parts)
-
-
-def refuse_what_cannot_work(args: Args, scratch: Path) -> None:
-    """Before anything is timed."""
-    for flag, value in {"--num-steps": args.num_steps, "--iterations": args.iterations}.items():
-        if value is not None and value < 1:
-            sys.exit(f"error: {flag} must be 1 or more, not {value}")
-    if not (chosen_parts(args) and args.minibatches and args.precisions):
-        sys.exit("error: --parts, --minibatches and --precisions each need at least one value")
-    try:
-        if args.against is not None:
-            comparisons.earlier_ppo(args.against, scratch)
-        if "sizes" in chosen_parts(args):
-            cleanrl.install(args.peer_dir.resolve())
-    except (LookupError, cleanrl.NotInstalled) as error:
-        sys.exit(f"error: {error}")
-    try:
-        tables.append_records(args.out.expanduser(), [])
-    except (OSError, ValueError) as error:
-        sys.exit(f"error: cannot add to --out {args.out}: {error}")
-
-
-def main(args: Args, scratch: Path) -> None:
-    refuse_what_cannot_work(args, scratch)
-    machine = this_machine()
-    if machine.problem:
-        sys.exit(f"error: {machine.problem}")
-    iterations = args.iterations or (10 if machine.gpu else 3)
-    out = args.out.expanduser()
-    device = machine.gpu or f"{machine.cpu}, {machine.threads} thread(s)"
-    print(markdown(f"{device}; PyTorch {machine.torch}; {iterations} timed iteration(s)"), flush=True)
-
-    for part in chosen_parts(args):
-        print(f"\n## {part}", flush=True)
-        if part == "scaling":
-            print(f"\n{scaling_table(iterations, machine, out)}", flush=True)
-            continue
-        for planned in plan(part, args, bool(machine.gpu), scratch):
-            print(f"\n{time_table(part, planned, iterations, machine, out)}", flush=True)
-    print(f"\nAdded to {out}")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    tables = [pd.read_csv(args.out, dtype=str)] if args.out.exists() else []
+    machine = this_machine(args.minutes)
+    for size_name in args.minibatches:
+        table = measure(args, size_name, bool(machine["gpu"]))
+        print(table.to_string(index=False))
+        tables.append(table.assign(baseline=args.methods[0], **machine))
+        pd.concat(tables).to_csv(args.out, index=False)
+    print(f"Added to {args.out}, with the hardware: {machine}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(folder, "compiled"))  # so the first start-up is a cold one
-        try:
-            main(parse(Args, __doc__), Path(folder))
-        except RunFailed as error:
-            sys.exit(f"error: {error}")
+    with plain_errors():
+        main(parse(Args, __doc__))

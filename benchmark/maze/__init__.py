@@ -1,1 +1,1 @@
-"""The maze of the dual-agent paper's Figure 3(b). Run folders name this package, and studies/maze has its study."""
+"""The maze of the dual-agent paper's Figure 3(b). Run folders name its module, so it stays at this path."""

@@ -1,1 +1,1 @@
-"""The side studies, a folder for each, and the toy envs of the WPO and SPO studies. See docs/sweeps.md."""
+"""The studies of the WPO and SPO slides, which study.py runs."""

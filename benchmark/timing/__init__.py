@@ -1,1 +1,1 @@
-"""Timing training processes, ours and CleanRL's, and checking a machine's GPU."""
+"""Timing a training run, ours or CleanRL's, for speed.py and gpu_check.py."""

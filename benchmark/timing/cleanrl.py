@@ -1,44 +1,42 @@
-"""CleanRL's ppo_procgen.py, which our scripts are timed beside.
+"""CleanRL's ppo_procgen.py, which our scripts are timed beside. To install it: python -m benchmark.timing.cleanrl"""
 
-To install it for a machine that has no network: python -m benchmark.timing.cleanrl
-"""
-
-import contextlib
+import subprocess
 import sys
 from pathlib import Path
 
-from benchmark.common.scripts import ROOT
-from benchmark.timing.processes import OutOfTime, run_to_end
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-NAME = "CleanRL 1.2.0"
+from benchmark.common.scripts import ROOT
+from benchmark.timing.runs import Size, run_python
+
 PACKAGES = ("cleanrl==1.2.0", "gym==0.23.1", "setuptools")  # it needs that gym, so it has a folder of its own
 FOLDER = ROOT / "results" / "cleanrl"
-INSTALL_SECONDS = 45
+MISSING = "pip could not fetch CleanRL. Where there is a network, run: python -m benchmark.timing.cleanrl"
+LAUNCHER = """
+import runpy, sys
+sys.path.insert(0, sys.argv.pop(1))
+import setuptools  # gives Python 3.12 the distutils that CleanRL imports
+runpy.run_module("cleanrl.ppo_procgen", run_name="__main__")
+"""
 
 
-class NotInstalled(Exception):
-    """CleanRL is not there, and could not be fetched."""
+def install(folder: Path) -> bool:
+    """Whether CleanRL is in the folder, after fetching it if need be. Without a network, pip gives up in seconds."""
+    script = folder / "cleanrl" / "ppo_procgen.py"
+    if not script.exists():
+        options = ["--quiet", "--no-deps", "--ignore-requires-python", "--retries", "0", "--timeout", "10"]
+        subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", str(folder), *PACKAGES])
+    return script.exists()
 
 
-def script_in(folder: Path) -> Path:
-    return folder / "cleanrl" / "ppo_procgen.py"
-
-
-def install(folder: Path, seconds: float = INSTALL_SECONDS) -> None:
-    """Unless it is there already. Without a network, this gives up within seconds."""
-    if script_in(folder).exists():
-        return
-    options = ["--quiet", "--no-deps", "--ignore-requires-python", "--retries", "0", "--timeout", "10"]
-    with contextlib.suppress(OutOfTime):
-        run_to_end([sys.executable, "-m", "pip", "install", *options, "--target", str(folder), *PACKAGES], seconds)
-    if not script_in(folder).exists():
-        fix = f"Where there is a network, `python -m benchmark.timing.cleanrl` installs it in {FOLDER}"
-        raise NotInstalled(f"{NAME} is not in {folder}, and pip could not fetch it. {fix}.")
+def time_cleanrl(folder: Path, size: Size, minutes: float, scratch: Path) -> tuple[np.ndarray, str]:
+    """Like time_method, but by the clock of its TensorBoard log, since its own SPS includes the warm-up."""
+    run_python("CleanRL", ["-c", LAUNCHER, str(folder.resolve()), *size.flags()], minutes, scratch)
+    [run_dir] = scratch.glob("runs/*")
+    events = EventAccumulator(str(run_dir)).Reload().Scalars("charts/SPS")
+    return size.envs * size.steps / np.diff([event.wall_time for event in events]), "fp32, not compiled"
 
 
 if __name__ == "__main__":
-    try:
-        install(FOLDER, seconds=600)
-    except NotInstalled as error:
-        sys.exit(f"error: {error}")
-    print(f"{NAME} is in {FOLDER}")
+    sys.exit(0 if install(FOLDER) else f"error: {MISSING}")

@@ -1,1 +1,0 @@
-"""Does knowing the joystick's geometry help WPO?"""

@@ -1,1 +1,0 @@
-"""The studies of wpo_spo.py."""
