@@ -1,4 +1,4 @@
-"""The inputs on which each method's authors' code gave the numbers in authors.json. docs/recipes.md says how.
+"""The inputs on which each method's authors' code gave the numbers in authors.json. docs/algorithms.md names it.
 
 They come from NumPy's RandomState, whose numbers never change, and each is seeded by its name.
 """

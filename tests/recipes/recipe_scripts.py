@@ -8,14 +8,8 @@ from benchmark.recipes.build import write_script
 
 FOLDER = tempfile.TemporaryDirectory()
 MAZE = "--env-id benchmark.maze.env:Maze-v0 --num-levels 6"  # 8 x 8 frames, and episodes of at most 8 steps
-SHORT_PHASES = "--phase-iterations 2 --aux-epochs 1 --aux-sequences 3"
 
 
 @functools.cache
 def recipe(method):
     return import_script(write_script(method, FOLDER.name))
-
-
-def short(method):
-    """The flags that let a tiny run reach every part of the method."""
-    return SHORT_PHASES if method == "ppg" else ""

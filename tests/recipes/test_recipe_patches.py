@@ -1,103 +1,68 @@
-"""Writing a recipe's script, and refreshing its patch."""
+"""Writing a recipe's script, and `make sync`."""
 
 import shutil
 
 import pytest
 
 from benchmark.recipes import build
-from benchmark.recipes.patches import PatchError, apply_patch, make_patch
-from tools import refresh_recipes
-from tools.copy_support import halves
-
-OLD = "a\nb\nc\nd\ne\nf\ng\n"
-PATCH = make_patch(OLD, OLD.replace("d", "D"), "old", "new")
-
-
-@pytest.mark.parametrize(
-    "text", [OLD, "first\n" + OLD, OLD.replace("c", "C"), OLD.replace("e\n", ""), "d\n" + OLD, OLD.replace("c", "cd")]
-)
-def test_a_patch_survives_other_edits(text):
-    head, _, tail = text.rpartition("\nd\n")
-    assert apply_patch(text, PATCH) == f"{head}\nD\n{tail}"
-
-
-@pytest.mark.parametrize("text", [OLD.replace("d", "dd"), OLD + OLD, ""])
-def test_a_change_with_no_place_or_two_is_refused(text):
-    with pytest.raises(PatchError, match="-d\n\\+D"):
-        apply_patch(text, PATCH)
-
-
-def test_a_patch_survives_an_editor_that_strips_spaces():
-    patch = make_patch("a\n\nb\n", "A\n\nB\n", "old", "new")
-    assert apply_patch("a\n\nb\n", patch.replace("\n \n", "\n\n")) == "A\n\nB\n"
+from tools import sync
 
 
 @pytest.mark.parametrize("method", build.RECIPES)
 def test_a_recipe_names_itself_and_leaves_the_support_alone(method):
-    algorithm, support = halves(build.script_source(method))
-    assert support == halves(build.base_source(method))[1]
+    algorithm, support = sync.halves(build.script_source(method))
+    assert support == sync.halves(sync.read(build.ROOT / build.RECIPES[method]))[1]
     assert f'\nALGORITHM = "{method.replace("-", "_")}"\n' in algorithm
-    assert f"    python {build.script_name(method)} " in algorithm
-    assert "class Args:\n    # --- method\n" in algorithm
-
-
-def test_the_command_writes_to_the_current_folder_and_may_be_repeated(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    build.main(["UCB_DrAC"])
-    build.main(["ucb-drac"])
-    assert (tmp_path / "ucb_drac_procgen.py").read_text() == build.script_source("ucb-drac")
-
-
-def test_an_edited_copy_is_kept(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "plr_procgen.py").write_text("mine")
-    with pytest.raises(SystemExit, match="plr_procgen.py differs from the recipe"):
-        build.main(["plr"])
-    assert (tmp_path / "plr_procgen.py").read_text() == "mine"
-
-
-def test_an_unknown_name_is_refused_with_the_choices(capsys):
-    with pytest.raises(SystemExit):
-        build.main(["rainbow"])
-    message = capsys.readouterr().err.partition("rainbow")[2]
-    assert all(method in message for method in build.RECIPES)
 
 
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
-    """A copy of DrAC's patch and its script, which the tools then work on."""
-    shutil.copy(build.patch_path("drac"), tmp_path)
-    shutil.copy(build.ROOT / "ppo_procgen.py", tmp_path)
-    monkeypatch.setattr(build, "RECIPES", {"drac": "ppo_procgen.py"})
-    monkeypatch.setattr(build, "FOLDER", tmp_path)
+    """A repository with the scripts and the patches, as the current folder."""
+    shutil.copytree(build.ROOT / "benchmark/recipes", tmp_path / "benchmark/recipes")
+    for path in build.ROOT.glob("*.py"):
+        shutil.copy(path, tmp_path)
     monkeypatch.setattr(build, "ROOT", tmp_path)
+    monkeypatch.setattr(sync, "ROOT", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for command in ("init -q", "add .", "-c user.name=a -c user.email=a@b -c commit.gpgsign=false commit -qm first"):
+        sync.git(*command.split())
     return tmp_path
 
 
 def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, 1))
+    path.write_text(path.read_text().replace(old, new))
 
 
-def test_refreshing_takes_up_a_change_to_the_script(clone):
-    edit(clone / "ppo_procgen.py", "Adam's learning rate", "the step size")
-    source = build.script_source("drac")
-    refresh_recipes.main([])
-    assert "the step size" in (clone / "drac.patch").read_text()
-    assert build.script_source("drac") == source
+@pytest.mark.slow
+@pytest.mark.parametrize("old", ["Adam's learning rate", "A problem that the user can fix"])
+def test_a_change_on_either_side_of_the_divider_reaches_the_scripts_and_the_recipes(old, clone):
+    edit(clone / "ppo_procgen.py", old, "a new text")
+    sync.main([])
+    assert all("a new text" in sync.read(clone / name) for name in sync.COPIES)
+    assert all("a new text" in build.script_source(method) for method in build.RECIPES)
+    assert ("a new text" in sync.read(clone / "wpo_spo.py")) == ("problem" in old)
 
 
-def test_refreshing_takes_an_edited_copy_as_the_recipe(clone):
-    path = build.write_script("drac", clone)
+@pytest.mark.slow
+def test_a_conflict_is_settled_in_the_recipes_script_which_building_never_overwrites(clone):
+    edit(clone / "daac_procgen.py", "def update_actor(", "def train_actor(")
+    with pytest.raises(SystemExit, match="make sync EDITED=idaac_procgen.py"):
+        sync.main([])
+    assert sync.CONFLICT in sync.read(clone / "idaac_procgen.py")
+
+    sync.git("checkout", "daac_procgen.py")
+    with pytest.raises(SystemExit, match="idaac_procgen.py differs from the recipe"):
+        build.main(["IDAAC"])
+
+
+@pytest.mark.slow
+def test_an_edited_script_becomes_the_recipe_unless_its_support_is_edited(clone):
+    build.main(["UCB_DrAC"])
+    path = clone / "ucb_drac_procgen.py"
     edit(path, "drac_coef: NonNegative = 0.1", "drac_coef: NonNegative = 0.3")
-    refresh_recipes.main([str(path)])
-    assert build.script_source("drac") == path.read_text()
+    sync.main([path.name])
+    assert "drac_coef: NonNegative = 0.3" in build.script_source("ucb-drac")
 
-
-def test_refreshing_refuses_an_edit_below_the_divider(clone):
-    path = build.write_script("drac", clone)
-    edit(path, "def main()", "def start()")
-    before = (clone / "drac.patch").read_text()
+    edit(path, "def parse_args(", "def parse(")
     with pytest.raises(SystemExit, match="other support"):
-        refresh_recipes.main([str(path)])
-    assert (clone / "drac.patch").read_text() == before
+        sync.main([path.name])

@@ -13,7 +13,7 @@ import fixed_inputs as fixed
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, dual, make_args
+from helpers import CPU, dual, flat, make_args, ppo
 from recipe_scripts import recipe
 from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
@@ -262,7 +262,7 @@ def test_an_episodes_steps_count_on_from_the_last_rollout():
     assert np.array_equal(recipe("idaac").episode_steps(dones, np.array([3.0, 0.0])), EPISODE_STEPS)
 
 
-# ------------------------------------------------------------------------ dual-agent DAAC, which has only equations
+# -------------------------------------------------------------- dual-agent DAAC and MDPO, which have only equations
 
 
 @pytest.mark.parametrize("name", ["kl_divergence", "js_divergence", "frozen", "adversarial_loss"])
@@ -297,3 +297,21 @@ def test_dual_agent_daac_adds_equation_19_to_daacs_loss(divergence, monkeypatch)
     loss.backward()
     reached = {name for name, weight in weights_of(opponent).items() if weight.grad is not None}
     assert reached == {"encoder.weight", "encoder.bias"}
+
+
+@pytest.mark.parametrize(("flags", "share"), [("", 0.5), ("--no-train-peer", 1.0)])
+def test_mdpo_adds_the_kl_from_the_peer_and_trains_the_peer_on_the_mean_loss(flags, share, monkeypatch):
+    script = recipe("distill")
+    me = fixed_agent(script, f"--distill-coef 3 {flags}", monkeypatch, prefix="1").network
+    peer = fixed_agent(script, "", monkeypatch, prefix="2").network
+    minibatch = fixed_minibatch()
+    loss, terms = script.agent_loss(me, peer, minibatch, me.args)
+    assert terms["kl_peer"].item() == pytest.approx(entropy(policy("2", "2"), policy("1", "1"), axis=1).mean())
+
+    peer.requires_grad_(not flags)
+    policies = [torch.distributions.Categorical(logits=network(minibatch["frames"])[0]) for network in (peer, me)]
+    expected = ppo.agent_loss(me, minibatch, me.args)[0] + 3 * torch.distributions.kl_divergence(*policies).mean()
+    difference = loss - share * expected
+    peer.requires_grad_(True)
+    difference.backward()
+    assert flat(nn.ModuleList([me, peer]), gradients=True).abs().max() < 1e-5
