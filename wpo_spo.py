@@ -1,17 +1,8 @@
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = [
-#     "filelock>=3.13",
-#     "gymnasium>=1.3",
-#     "imageio>=2.34",
-#     "numpy>=1.26,<2",
-#     "pydantic>=2.8",
-#     "pygame-ce>=2.4",
-#     "tensorboard>=2.18",
-#     "torch>=2.11,<2.14",
-#     "tqdm>=4.66",
-#     "tyro>=1.0",
-#     "wandb>=0.19",
+#     "filelock>=3.13", "gymnasium>=1.3", "numpy>=1.26,<2", "pydantic>=2.8", "tensorboard>=2.18",
+#     "torch>=2.11,<2.14", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.19",
 # ]
 # ///
 """Wasserstein and Sinkhorn policy optimization (Song et al., 2023): trust regions measured by a cost between actions.
@@ -27,10 +18,8 @@ import ast
 import contextlib
 import copy
 import csv
-import errno
 import hashlib
-import importlib.metadata
-import inspect
+import importlib
 import io
 import itertools
 import json
@@ -40,29 +29,27 @@ import random
 import re
 import shlex
 import signal
-import subprocess
 import sys
-import threading
 import time
-import weakref
 import zipfile
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field, fields, make_dataclass, replace
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import filelock
 import gymnasium as gym
-import imageio.v3 as imageio
 import numpy as np
+import pydantic
 import torch
 import torch.nn.functional as F
 import tyro
 from gymnasium import spaces
-from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
+from torch.distributions import Normal
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -164,8 +151,6 @@ class Args:
     """seconds between checkpoints; 0 writes one every iteration"""
     keep_every: NonNegativeInt = 0
     """keep the networks every this many steps, in the run folder's networks/; 0 keeps only the last"""
-    capture_video: bool = False
-    """write GIFs of the first env's episodes to the run folder"""
     track: bool = False
     """send the curves to Weights & Biases too"""
     wandb_project_name: str = "cleanRL"
@@ -178,6 +163,16 @@ class Args:
     """on a GPU, use only kernels that repeat their results"""
     num_threads: Annotated[int, Field(gt=0, le=1024)] = 1
     """torch's CPU threads; more help only much wider networks"""
+    edited: bool = False
+    """let a run go on although this script, or the env's module, is not the one that trained it so far"""
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.num_steps
+
+    @property
+    def num_iterations(self) -> int:
+        return self.total_timesteps // self.batch_size
 
     def check(self, env: gym.Env) -> None:
         """The rules that span several of the algorithm's flags, and the defaults that depend on the env."""
@@ -186,9 +181,10 @@ class Args:
             if getattr(self, name) is None:
                 setattr(self, name, default)
 
-        size = self.num_envs * self.num_steps
-        problem = f"--buffer-size {self.buffer_size} is less than one iteration of {size:,} steps"
-        require(self.buffer_size >= size or self.advantage != "q", problem)
+        require(self.num_iterations, f"--total-timesteps is less than one iteration of {self.batch_size:,} steps")
+        require(
+            self.batch_size <= self.buffer_size or self.advantage != "q", "--buffer-size is less than one iteration"
+        )
         if self.cost_matrix:
             require(self.algo != "kl", "--algo kl takes no account of costs. Drop --cost-matrix.")
             require(kind != "continuous", f"--cost-matrix is for discrete actions, which {self.env_id} lacks")
@@ -262,7 +258,7 @@ def kl_divergence(p: Tensor, q: Tensor) -> Tensor:
 
 
 def bisect(step_at: Callable[[Any], Step], advantages: Tensor, delta: float) -> Step:
-    """The best update within distance δ, by bisection on ln β: the distance falls as β grows. It never waits for a GPU.
+    """The best update within distance δ, by bisection on ln β: the distance falls as β grows.
 
     WPO's β* sits on a kink, where some mass is tied between two actions. One choice would break δ and the other waste
     it, so the updates at the two ends of the bracket are mixed to meet δ.
@@ -272,8 +268,7 @@ def bisect(step_at: Callable[[Any], Step], advantages: Tensor, delta: float) -> 
     low = 1e-12 * spread / max(delta, 1.0)
     high = 2 * spread / delta  # no gain pays for δ at this β
     greedy = step_at(low)
-    inside = greedy.distance <= delta
-    if inside.is_cpu and inside:
+    if greedy.distance <= delta:
         return greedy
 
     for _ in range(BISECTIONS):
@@ -285,28 +280,21 @@ def bisect(step_at: Callable[[Any], Step], advantages: Tensor, delta: float) -> 
     far = step_at(low)
     near = step_at(high)
     share = (delta - near.distance) / (far.distance - near.distance)
-    return Step(
-        probs=torch.where(inside, greedy.probs, near.probs.lerp(far.probs, share)),
-        distance=torch.where(inside, greedy.distance, delta),
-        beta=torch.where(inside, greedy.beta, high),
-    )
+    return Step(near.probs.lerp(far.probs, share), delta, high)
 
 
 def scheduled_beta(args: Args, iteration: int, last_beta: float) -> float | None:
     """β for an iteration, counted from 1, under the four settings of slide 27. None means: solve for it."""
     if args.beta_schedule == "decaying":
         return args.initial_beta / iteration
-    if args.beta_schedule == "optimal" or iteration <= max(1, args.solve_fraction * num_iterations(args)):
+    if args.beta_schedule == "optimal" or iteration <= max(1, args.solve_fraction * args.num_iterations):
         return None
-    if args.beta_schedule == "optimal-then-decay":
-        return last_beta * (iteration - 1) / iteration
-    return last_beta
+    return last_beta if args.beta_schedule == "optimal-then-fix" else last_beta * (iteration - 1) / iteration
 
 
 def improve(problem: Problem, beta: float | None, args: Args) -> Step:
     """The closed-form update of --algo: at the given β, or at the β that meets δ."""
     assert args.delta is not None
-    require(problem.advantages.isfinite().all(), "training diverged: the advantages are not finite")
     step_at = {
         "wpo": partial(wpo_step, problem),
         "spo": partial(spo_step, problem, sinkhorn_lambda=args.sinkhorn_lambda),
@@ -316,40 +304,20 @@ def improve(problem: Problem, beta: float | None, args: Args) -> Step:
     return Step(step.probs, float(step.distance), float(step.beta))
 
 
-def discrete_distance(old: Tensor, new: Tensor, cost: Tensor, algo: str) -> Tensor:
-    """How far each row of (states, actions) probabilities moved: KL(new ‖ old), or a transport cost.
+def discrete_movement(old: Tensor, new: Tensor, cost: Tensor, algo: str) -> dict[str, Tensor]:
+    """How far each row of (states, actions) probabilities moved: KL(new ‖ old) or a transport cost, and in mass.
 
     The plan leaves shared mass in place and spreads the rest in proportion. That is the Wasserstein distance under the
     0/1 cost, and an upper bound on it under any other.
     """
-    if algo == "kl":
-        return kl_divergence(new, old)
     lost = (old - new).clamp_min(0)
     gained = (new - old).clamp_min(0)
-    return (lost @ cost * gained).sum(1) / lost.sum(1).clamp_min(1e-12)
-
-
-class Gaussian(NamedTuple):
-    """A policy over continuous actions, as (states, dims) tensors."""
-
-    mean: Tensor
-    std: Tensor
-
-
-def gaussian_distance(old: Gaussian, new: Gaussian, algo: str) -> Tensor:
-    """How far each state's policy moved: KL(new ‖ old), or W₂² a dimension in units of the old deviation."""
-    shift = (new.mean - old.mean) / old.std
-    ratio = new.std / old.std
-    if algo == "kl":
-        return ((shift**2 + ratio**2 - 1) / 2 - ratio.log()).sum(1)
-    return (shift**2 + (ratio - 1) ** 2).mean(1)
-
-
-def common_distance(old: Any, new: Any) -> Tensor:
-    """One measure for every --algo and cost: the probability mass that moved, or for Gaussians their W₂²."""
-    if isinstance(old, Gaussian):
-        return gaussian_distance(old, new, "wpo")
-    return (old - new).abs().sum(1) / 2
+    transport = (lost @ cost * gained).sum(1) / lost.sum(1).clamp_min(1e-12)
+    return {
+        "realised_distance": kl_divergence(new, old) if algo == "kl" else transport,
+        "common_distance": (old - new).abs().sum(1) / 2,
+        "entropy": torch.special.entr(new).sum(1),
+    }
 
 
 # ----------------------------------------------------------------------------------------------------- environments
@@ -362,15 +330,18 @@ def env_of(args: Args, **options: Any) -> gym.Env:
 
 
 def policy_kind(env: gym.Env) -> str:
-    if isinstance(env.action_space, spaces.Box):
-        return "continuous"
-    return "table" if isinstance(env.observation_space, spaces.Discrete) else "discrete"
+    actions = env.action_space
+    if isinstance(actions, spaces.Discrete):
+        return "table" if isinstance(env.observation_space, spaces.Discrete) else "discrete"
+    is_box = isinstance(actions, spaces.Box) and actions.is_bounded() and np.issubdtype(actions.dtype, np.floating)
+    require(is_box, "the env's actions must be Discrete, or a Box of floats with finite bounds. Wrap it.")
+    return "continuous"
 
 
 def encode_observation(env: gym.Env, observation: Any) -> np.ndarray:
     """A table's row, or a network's flat vector."""
     space: Any = env.observation_space
-    if policy_kind(env) == "table":
+    if isinstance(space, spaces.Discrete) and isinstance(env.action_space, spaces.Discrete):
         return np.array(observation - space.start, np.int64)
     return np.array(spaces.flatten(space, observation), np.float32)
 
@@ -410,8 +381,8 @@ class Table(nn.Module):
         self.tried = nn.Buffer(torch.zeros(shape, dtype=torch.bool))
         self.values = nn.Buffer(torch.zeros(num_states, dtype=torch.float64))
 
-    def act(self, obs: Tensor) -> Tensor:
-        return torch.multinomial(self.probs[obs], 1)[:, 0]
+    def act(self, obs: Tensor, greedy: bool = False) -> Tensor:
+        return self.probs[obs].argmax(1) if greedy else torch.multinomial(self.probs[obs], 1)[:, 0]
 
 
 class MLP(nn.Module):
@@ -448,8 +419,8 @@ class DiscreteActor(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         return self.net(obs)[0].double().softmax(1)
 
-    def sample(self, obs: Tensor) -> Tensor:
-        return torch.multinomial(self(obs), 1)[:, 0]
+    def act(self, obs: Tensor, greedy: bool) -> Tensor:
+        return self(obs).argmax(1) if greedy else torch.multinomial(self(obs), 1)[:, 0]
 
     def candidates(self, obs: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """(states, actions) actions and their probabilities."""
@@ -462,11 +433,8 @@ class DiscreteActor(nn.Module):
     def log_probs(self, obs: Tensor, actions: Tensor) -> Tensor:
         return self.net(obs)[0].log_softmax(1).gather(1, actions)
 
-    def entropy(self, obs: Tensor) -> Tensor:
-        return torch.special.entr(self(obs)).sum(1)
-
-    def distance(self, old: Tensor, new: Tensor, algo: str) -> Tensor:
-        return discrete_distance(old, new, self.cost, algo)
+    def movement(self, old: Tensor, new: Tensor, algo: str) -> dict[str, Tensor]:
+        return discrete_movement(old, new, self.cost, algo)
 
 
 class GaussianActor(nn.Module):
@@ -477,34 +445,38 @@ class GaussianActor(nn.Module):
         self.net = MLP(obs_size, hidden, 2 * action_size)
         self.min_std = min_std
 
-    def forward(self, obs: Tensor) -> Gaussian:
+    def forward(self, obs: Tensor) -> Normal:
         mean, spread = self.net(obs)[0].chunk(2, dim=1)
-        return Gaussian(mean.tanh(), self.min_std + (1 - self.min_std) * spread.sigmoid())
+        return Normal(mean.tanh(), self.min_std + (1 - self.min_std) * spread.sigmoid(), validate_args=False)
 
-    def sample(self, obs: Tensor) -> Tensor:
-        return torch.normal(*self(obs)).clamp(-1, 1)
+    def act(self, obs: Tensor, greedy: bool) -> Tensor:
+        return self(obs).loc if greedy else self(obs).sample().clamp(-1, 1)
 
     def candidates(self, obs: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """(states, count, dims) particles of equal mass, in mirrored pairs so that their mean is the policy's."""
-        mean, std = self(obs)
-        noise = torch.randn(len(obs), (count + 1) // 2, mean.shape[1], device=obs.device)
-        actions = mean[:, None] + std[:, None] * torch.cat([noise, -noise], dim=1)[:, :count]
+        policy = self(obs)
+        noise = torch.randn(len(obs), (count + 1) // 2, policy.loc.shape[1], device=obs.device)
+        actions = policy.loc[:, None] + policy.scale[:, None] * torch.cat([noise, -noise], dim=1)[:, :count]
         return actions, obs.new_full((len(obs), count), 1 / count, dtype=torch.float64)
 
     def costs(self, obs: Tensor, actions: Tensor) -> Tensor:
         """(states, count, count) mean squared differences between particles, in units of the policy's deviation."""
-        z = (actions / self(obs).std[:, None]).double()
+        z = (actions / self(obs).scale[:, None]).double()
         return (z[:, :, None] - z[:, None]).square().mean(-1)
 
     def log_probs(self, obs: Tensor, actions: Tensor) -> Tensor:
-        mean, std = self(obs)
-        return torch.distributions.Normal(mean[:, None], std[:, None], validate_args=False).log_prob(actions).sum(-1)
+        policy = self(obs)
+        return Normal(policy.loc[:, None], policy.scale[:, None], validate_args=False).log_prob(actions).sum(-1)
 
-    def entropy(self, obs: Tensor) -> Tensor:
-        return (self(obs).std.log() + math.log(2 * math.pi * math.e) / 2).sum(1)
-
-    def distance(self, old: Gaussian, new: Gaussian, algo: str) -> Tensor:
-        return gaussian_distance(old, new, algo)
+    def movement(self, old: Normal, new: Normal, algo: str) -> dict[str, Tensor]:
+        """How far each state's policy moved: KL(new ‖ old), or W₂² a dimension in units of the old deviation."""
+        shift = (new.loc - old.loc) / old.scale
+        ratio = new.scale / old.scale
+        kl = ((shift**2 + ratio**2 - 1) / 2 - ratio.log()).sum(1)
+        transport = (shift**2 + (ratio - 1) ** 2).mean(1)
+        entropy = (new.scale.log() + math.log(2 * math.pi * math.e) / 2).sum(1)
+        realised = kl if algo == "kl" else transport
+        return {"realised_distance": realised, "common_distance": transport, "entropy": entropy}
 
 
 class Critic(nn.Module):
@@ -555,8 +527,8 @@ class Networks(nn.Module):
     def standardise(self, obs: Tensor) -> Tensor:
         return ((obs - self.obs_mean) / self.obs_std).clamp(-10, 10)
 
-    def act(self, obs: Tensor) -> Tensor:
-        return self.actor.sample(self.standardise(obs))
+    def act(self, obs: Tensor, greedy: bool = False) -> Tensor:
+        return self.actor.act(self.standardise(obs), greedy)
 
 
 def make_network(env: gym.Env, args: Args) -> Table | Networks:
@@ -564,41 +536,27 @@ def make_network(env: gym.Env, args: Args) -> Table | Networks:
     action_size = spaces.flatdim(env.action_space)
     if policy_kind(env) == "continuous":
         return Networks(obs_size, action_size, None, args)
-
     cost = file_cost(args.file_costs, action_size) if args.file_costs else 1 - torch.eye(action_size).double()
-    if policy_kind(env) == "table":
-        return Table(obs_size, cost)
-    return Networks(obs_size, action_size, cost, args)
+    return Table(obs_size, cost) if policy_kind(env) == "table" else Networks(obs_size, action_size, cost, args)
 
 
 class Agent:
-    """A table or networks, with envs and a replay. Checkpoints hold any attribute added to it or to `network`."""
+    """A table or networks, with envs and a replay. Checkpoints hold any attribute added."""
 
-    def __init__(self, args: Args) -> None:
+    def __init__(self, args: Args, device: torch.device) -> None:
         self.args = args
+        self.device = device
         seed_everything(args.seed, 0)
         self.envs = Envs(args)
-
-        env = self.envs.players[0].env
-        self.device = device_for(env, args)
-        self.network: Any = make_network(env, args).to(self.device)
-        self.optimizer: Any = None
-        if isinstance(self.network, Networks):
-            self.optimizer = torch.optim.Adam(self.network.parameters(), args.learning_rate, fused=True)
+        seed_everything(args.seed, 0)  # an env's constructor may have seeded torch
+        self.network: Any = make_network(self.envs.players[0].env, args).to(device)
+        weights = list(self.network.parameters())  # a table has none
+        self.optimizer: Any = torch.optim.Adam(weights, args.learning_rate, fused=True) if weights else None
         self.replay: list[Tensor] = []  # the fields of a Batch
         self.beta = 0.0  # of the last update
 
 
-@contextlib.contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
-    """For acting, targets and measurements: eval mode and no gradients."""
-    network.eval()
-    with torch.no_grad():
-        yield
-    network.train()
-
-
-# ---------------------------------------------------------------------------------------------------------- rollout
+# ------------------------------------------------------------------------------------------- rollout and advantages
 
 
 def collect_rollout(agent: Agent, args: Args) -> tuple[Batch, Metrics]:
@@ -607,12 +565,11 @@ def collect_rollout(agent: Agent, args: Args) -> tuple[Batch, Metrics]:
     transitions = []
     returns = []
     lengths = []
-    with evaluating(agent.network):
+    with torch.no_grad():
         for _ in range(args.num_steps):
             obs = np.array([player.obs for player in players])
             actions = agent.network.act(torch.as_tensor(obs, device=agent.device))
-            for player, action in zip(players, actions.tolist()):
-                before = player.obs
+            for player, before, action in zip(players, obs, actions.tolist()):
                 reward, terminated, done = player.step(action)
                 transitions.append((before, action, reward, player.obs, terminated, done))
                 if done:
@@ -640,9 +597,6 @@ def remember(agent: Agent, batch: Batch, args: Args) -> Batch:
     else:
         agent.replay = list(batch)
     return Batch(*agent.replay)
-
-
-# ------------------------------------------------------------------------------------------------------- advantages
 
 
 def sampled_advantages(batch: Batch, values: Tensor, next_values: Tensor, args: Args) -> Tensor:
@@ -732,7 +686,7 @@ def fit_critic_replay(nets: Networks, optimizer: torch.optim.Optimizer, replay: 
 
     losses = []
     for _ in range(args.critic_epochs):
-        with evaluating(nets):
+        with torch.no_grad():
             step = torch.randint(num_steps, (size,), device=replay.done.device)
             env = torch.randint(num_envs, (size,), device=replay.done.device)
             rewards, next_obs, discount = multi_step(replay, step, env, args.td_steps, args.gamma)
@@ -753,7 +707,7 @@ def fit_critic_replay(nets: Networks, optimizer: torch.optim.Optimizer, replay: 
 
 def fit_critic_on_policy(nets: Networks, optimizer: torch.optim.Optimizer, batch: Batch, args: Args) -> float:
     """Algorithm 1 with networks: V regresses on the returns, and the critic, centred under π, on the advantages."""
-    with evaluating(nets):
+    with torch.no_grad():
         obs = nets.standardise(batch.obs.flatten(0, 1))
         next_obs = nets.standardise(batch.next_obs.flatten(0, 1))
         values = nets.value(obs).view_as(batch.rewards)
@@ -789,25 +743,18 @@ def update_table(table: Table, replay: Batch, beta: float | None, args: Args) ->
     step = improve(problem, beta, args)
     table.probs[seen] = step.probs
 
-    realised = discrete_distance(problem.probs, step.probs, table.cost, args.algo)
-    return {
-        "beta": step.beta,
-        "target_distance": step.distance,
-        "realised_distance": float(problem.weights @ realised),
-        "common_distance": float(problem.weights @ common_distance(problem.probs, step.probs)),
-        "entropy": float(problem.weights @ torch.special.entr(step.probs).sum(1)),
-        "value_loss": value_loss,
-    }
+    moved = discrete_movement(problem.probs, step.probs, table.cost, args.algo)
+    means = {name: problem.weights @ values for name, values in moved.items()}
+    return {"beta": step.beta, "target_distance": step.distance, **means, "value_loss": value_loss}
 
 
-def update_networks(
-    nets: Networks, optimizer: torch.optim.Optimizer, batch: Batch, replay: Batch, beta: float | None, args: Args
-) -> Metrics:
+def update_networks(agent: Agent, batch: Batch, replay: Batch, beta: float | None, args: Args) -> Metrics:
     """Fit the critic, compute the closed-form update on sampled states, then fit the actor to it by cross-entropy."""
+    nets, optimizer = agent.network, agent.optimizer
     fit_critic = fit_critic_replay if args.advantage == "q" else fit_critic_on_policy
     value_loss = fit_critic(nets, optimizer, replay, args)
 
-    with evaluating(nets):
+    with torch.no_grad():
         old = replay.obs.flatten(0, 1)
         replayed = old[torch.randint(len(old), (args.replay_states,), device=old.device)]
         obs = nets.standardise(torch.cat([batch.obs.flatten(0, 1), replayed]))
@@ -825,25 +772,20 @@ def update_networks(
             cross_entropy = -(targets[i] * nets.actor.log_probs(obs[i], actions[i])).sum(1).mean()
             losses.append(descend(optimizer, cross_entropy))
 
-    with evaluating(nets):
-        after = nets.actor(obs)
-        return {
-            "beta": step.beta,
-            "target_distance": step.distance,
-            "realised_distance": float(nets.actor.distance(before, after, args.algo).mean()),
-            "common_distance": float(common_distance(before, after).mean()),
-            "entropy": float(nets.actor.entropy(obs).mean()),
-            "value_loss": value_loss,
-            "policy_loss": float(torch.stack(losses).mean()),
-        }
+    with torch.no_grad():
+        means = {name: x.mean() for name, x in nets.actor.movement(before, nets.actor(obs), args.algo).items()}
+    fit = {"value_loss": value_loss, "policy_loss": torch.stack(losses).mean()}
+    return {"beta": step.beta, "target_distance": step.distance, **means, **fit}
 
 
 # ------------------------------------------------------------------------------------------------------------ train
 
 
 def train(given: Args) -> None:
-    args = prepare(given)
-    agent = Agent(args)
+    args, device = prepare(given)
+    agent = Agent(args, device)
+    source = "a replay critic, unlike" if args.advantage == "q" else "the last rollout, as in"
+    print(f"Advantages: {args.advantage}, from {source} the paper's Algorithm 1 (see --advantage)")
 
     with open_run(agent, f"{args.algo.upper()}, delta {args.delta:g}") as run:  # resumes, if it can
         for iteration in run.remaining_iterations():
@@ -855,21 +797,18 @@ def train(given: Args) -> None:
                 update = update_table(agent.network, replay, beta, args)
             else:
                 agent.network.observe(batch, iteration)
-                update = update_networks(agent.network, agent.optimizer, batch, replay, beta, args)
+                update = update_networks(agent, batch, replay, beta, args)
             agent.beta = update["beta"]
             run.log(episodes | update)
             run.end_iteration()  # writes the log, and a checkpoint when one is due
 
 
 # ========================================================================================================== support
-# The algorithm ends here, and you can stop reading. Of the above, the support uses ALGORITHM, Args.check(), the task
-# and run flags, Args.cost_matrix and Args.file_costs, the functions under "environments", make_network(), Agent,
-# train(), and the parts of Table and Networks that act. You can change or delete anything else.
-
-# ----------------------------------------------------------------------------------------------------------- basics
+# The algorithm ends here, and you can stop reading. The rest plays the envs and keeps the run folder.
 
 SOURCE = Path(__file__).read_bytes().decode()  # as it was imported, whatever is edited while it runs
 VERSION = hashlib.sha256(SOURCE.encode()).hexdigest()
+FORMAT_VERSION = 5  # of the run folder
 
 
 class RunError(Exception):
@@ -881,1587 +820,530 @@ def require(condition: Any, problem: str) -> None:
         raise RunError(problem)
 
 
-def say(message: str) -> None:
-    with contextlib.suppress(OSError):  # Ctrl-C also ends a `| tee`
-        tqdm.write(message)
-        sys.stdout.flush()
+def checked(kind: Any, value: Any, name: str = "") -> Any:
+    """`value` as that type, and within its limits. A field of a dataclass is refused by its flag."""
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(value)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        name = name or f"--{first['loc'][0]}".replace("_", "-")
+        raise RunError(f"{name} {first['input']}: {first['msg']}") from None
 
 
 def derive_seed(*keys: int) -> int:
     """An independent seed for each tuple of keys, below 2^31."""
-    sequence = np.random.SeedSequence(keys[0], spawn_key=keys[1:])
-    return int(sequence.generate_state(1)[0] >> 1)
+    return int(np.random.SeedSequence(keys[0], spawn_key=keys[1:]).generate_state(1)[0] >> 1)
 
 
 def seed_everything(*keys: int) -> None:
-    seed = derive_seed(*keys)
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-
-
-@contextlib.contextmanager
-def own_generators(*keys: int) -> Iterator[None]:
-    """For an env's code, which may draw from the global generators or seed them. Ours come back afterwards."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(gpus):
-        seed = derive_seed(*keys)
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-
-
-def steps_per_iteration(args: Args) -> int:
-    return args.num_envs * args.num_steps
-
-
-def num_iterations(args: Args) -> int:
-    return args.total_timesteps // steps_per_iteration(args)
+    for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+        set_seed(derive_seed(*keys))
 
 
 # ------------------------------------------------------------------------------------------------- Gymnasium's envs
-
-DEFAULT_EPISODE_STEPS = 1000
 
 
 def registered_id(env_id: str) -> str:
     """The id in Gymnasium's spelling. The module of module:Name-v0 is imported, from the current folder too."""
     module, colon, name = env_id.strip().rpartition(":")
-    if module and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    sys.path.append(os.getcwd())
     try:
-        if module:
-            importlib.import_module(module)
-        elif name.lower().startswith("ale/"):
-            importlib.import_module("ale_py")
+        importlib.import_module(module or "gymnasium")
         spellings = {known.lower(): known for known in gym.registry}
         return module + colon + gym.spec(spellings.get(name.lower(), name)).id
     except (gym.error.Error, ImportError) as error:
-        fix = "Write module:Name-v0, where the module is installed or in this folder, and calls gymnasium.register."
-        raise RunError(f"--env-id {env_id}: {str(error).rstrip('. ')}. {fix}") from error
-
-
-def option_as_stored(value: Any) -> Any:
-    """JSON would turn a tuple into a list, and a key or an infinity into something else. So those are kept as text."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    text = repr(value)
-    require(not isinstance(option_as_given(text), str), f"an env's option must be a Python literal, not {text:.80}")
-    return text
-
-
-def option_as_given(value: Any) -> Any:
-    """The inverse of option_as_stored()."""
-    if not isinstance(value, str):
-        return value
-    if value in ("inf", "-inf", "nan"):
-        return float(value)
-    if value.startswith(("(", "[", "{")):
-        with contextlib.suppress(ValueError, SyntaxError):
-            return ast.literal_eval(value)
-    return value
+        raise RunError(f"{error} Write your own env as module:Name-v0. Procgen needs wpo_spo_procgen.py.") from error
 
 
 def make_env(env_id: str, options: Options) -> gym.Env:
     """gymnasium.make, with a time limit for an env that has none."""
     spec = gym.spec(registered_id(env_id).rpartition(":")[2])
-    limit: Options = {"max_episode_steps": spec.max_episode_steps or DEFAULT_EPISODE_STEPS}
-    keywords = {key: option_as_given(value) for key, value in options.items()}
-    try:
-        return gym.make(env_id, **(limit | keywords))
-    except (TypeError, ValueError, KeyError, AssertionError) as error:
-        if not options:
-            raise
-        creator: Any = spec.entry_point
-        if isinstance(creator, str):
-            creator = gym.envs.registration.load_env_creator(creator)
-        choices = ", ".join([*inspect.signature(creator).parameters, *limit])
-        raise RunError(f"{env_id} refuses the options {options} ({error!r:.160}). It takes: {choices}") from error
+    return gym.make(spec.id, **{"max_episode_steps": spec.max_episode_steps or 1000, **options})
 
 
-def normalisers(env: gym.Env) -> Iterator[Any]:
-    """The env's wrappers that learn statistics as it plays."""
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
-            yield env
-        env = env.env
+def env_version(env_id: str, env: gym.Env) -> dict[str, str]:
+    """Hashes of the user's own modules that the id names or that define the env, and of those imported beside them."""
+    files = {name: Path(getattr(module, "__file__", None) or "") for name, module in list(sys.modules.items())}
+    own = {name for name, file in files.items() if file.suffix == ".py" and "/python3" not in str(file)}
+    roots = own & {env_id.rpartition(":")[0], type(env.unwrapped).__module__}
+    beside = {name for root in roots for name in own if files[name].is_relative_to(files[root].parent)}
+    names = (roots | {name for name in beside if files[name].stem != "__init__"}) - {__name__, "__main__"}
+    return {name: hashlib.sha256(files[name].read_bytes()).hexdigest() for name in sorted(names)}
 
 
-def get_statistics(env: gym.Env) -> list[dict[str, Any]]:
-    """What those wrappers have learned, as plain numbers."""
-    statistics = []
-    for wrapper in normalisers(env):
-        if isinstance(wrapper, gym.wrappers.NormalizeReward):
-            values = vars(wrapper.return_rms) | {"discounted_reward": wrapper.discounted_reward}
+def get_statistics(env: gym.Env) -> dict[str, Any]:
+    """What NormalizeObservation and NormalizeReward have learned, if the env has them."""
+    names = filter(env.has_wrapper_attr, ("obs_rms", "return_rms", "discounted_reward"))
+    learned = {name: copy.copy(env.get_wrapper_attr(name)) for name in names}
+    return {name: getattr(value, "__dict__", value) for name, value in learned.items()}
+
+
+def set_statistics(env: gym.Env, statistics: dict[str, Any]) -> None:
+    for name, value in statistics.items():
+        if isinstance(value, dict):
+            vars(env.get_wrapper_attr(name)).update(value)
         else:
-            values = vars(wrapper.obs_rms)
-        arrays = {name: np.asarray(value) for name, value in values.items()}
-        statistics.append({name: [array.tolist(), array.dtype.name] for name, array in arrays.items()})
-    return statistics
-
-
-def set_statistics(env: gym.Env, statistics: list[dict[str, Any]]) -> None:
-    for wrapper, saved in zip(normalisers(env), statistics):
-        values = {name: np.array(numbers, dtype) for name, (numbers, dtype) in saved.items()}
-        count = values.pop("count").item()
-        if isinstance(wrapper, gym.wrappers.NormalizeReward):
-            wrapper.discounted_reward = values.pop("discounted_reward")
-            vars(wrapper.return_rms).update(values, count=count)
-        else:
-            vars(wrapper.obs_rms).update(values, count=count)
-
-
-def require_usable(env: gym.Env, name: str) -> None:
-    actions = env.action_space
-    bounded = isinstance(actions, spaces.Box) and actions.is_bounded() and np.issubdtype(actions.dtype, np.floating)
-    wanted = "Discrete, or a Box of floats with finite bounds"
-    require(bounded or isinstance(actions, spaces.Discrete), f"{name} takes {actions}. Wrap it to take {wanted}.")
-    try:
-        flat = env.observation_space.is_np_flattenable
-    except NotImplementedError:  # a space of the env's own, such as MiniGrid's mission
-        flat = False
-    require(flat, f"{name} gives {env.observation_space!s:.160}, which has no fixed size. Wrap it to give a Box.")
-
-
-def require_same_spaces(trained: gym.Env, other: gym.Env, options: Options) -> None:
-    """A policy can play an env with other options only if it takes the same actions and observations of one size."""
-    ours = trained.observation_space
-    theirs = other.observation_space
-    alike = ours == theirs or (isinstance(ours, spaces.Box) and ours.shape == theirs.shape)
-    problem = f"with the options {options} the env"
-    require(alike, f"{problem} gives {theirs!s:.120}, but training has {ours!s:.120}")
-    same_actions = trained.action_space == other.action_space
-    require(same_actions, f"{problem} takes {other.action_space}, but training has {trained.action_space}")
-
-
-def describe_env(env: gym.Env) -> dict[str, Any]:
-    """Its wrappers and its plain options, by which a run tells whether a script builds the env that it trained on."""
-    wrappers = []
-    while isinstance(env, gym.Wrapper):
-        wrappers.append(type(env).__name__)
-        env = env.env
-    keywords = env.spec.kwargs if env.spec else {}
-    options = {name: repr(x) for name, x in keywords.items() if type(x) in (bool, int, float, str)}
-    return {"wrappers": wrappers, "options": options}
-
-
-def require_same_env(config: dict[str, Any], env: gym.Env, problem: str) -> None:
-    here = describe_env(env)
-    there = config.get("env", here)  # format 3 does not say
-    require(here == there, f"{problem} (its env has {there}, and this script's {here})")
-
-
-def has_images(space: gym.Space) -> bool:
-    if isinstance(space, spaces.Dict):
-        return any(map(has_images, space.values()))
-    if isinstance(space, spaces.Tuple):
-        return any(map(has_images, space))
-    return isinstance(space, spaces.Box) and sum(side >= 8 for side in space.shape) >= 2
-
-
-def next_draws() -> tuple[float, ...]:
-    return random.random(), np.random.random(), torch.rand(1).item()
+            env.set_wrapper_attr(name, value)
 
 
 class Player:
     """An env in mid-episode. Its state cannot be saved, so a run that resumes replays the episode from its seed."""
 
-    def __init__(self, env: gym.Env, name: str) -> None:
+    def __init__(self, env: gym.Env) -> None:
         self.env = env
-        self.name = name
-        self.seed = random.getrandbits(31)
-        self.statistics = get_statistics(env)  # as the episode began
-        self.actions: list[Any] = []
-        self.episode_return = 0.0
-        self.finished: tuple[int, list[Any]] | None = None  # the last whole episode, for --capture-video
-
-        with own_generators(self.seed):
-            untouched = next_draws()
-        with own_generators(self.seed):
-            self.obs = self.checked(env.reset(seed=self.seed)[0])
-            # own_generators() takes longer than a small env's episode, so only an env that needs it goes on with it.
-            self.uses_global_generators = next_draws() != untouched
-
-    def checked(self, observation: Any) -> np.ndarray:
-        obs = encode_observation(self.env, observation)
-        if obs.ndim and not np.isfinite(obs).all():
-            raise RunError(f"{self.name} gave a non-finite observation in the episode of seed {self.seed}")
-        return obs
+        self.restart()
 
     def restart(self, seed: int | None = None) -> None:
         self.seed = random.getrandbits(31) if seed is None else seed
-        self.statistics = get_statistics(self.env)
-        self.actions = []
+        self.statistics = get_statistics(self.env)  # as the episode began
+        self.actions: list[Any] = []
         self.episode_return = 0.0
-        with own_generators(self.seed) if self.uses_global_generators else contextlib.nullcontext():
-            self.obs = self.checked(self.env.reset(seed=self.seed)[0])
+        self.obs = encode_observation(self.env, self.env.reset(seed=self.seed)[0])
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         """The reward, whether the episode terminated, and whether it ended in any way."""
         observation, reward, terminated, truncated, _ = self.env.step(decode_action(self.env, action))
-        reward = float(reward)
-        if not math.isfinite(reward):
-            raise RunError(f"{self.name} gave a reward of {reward} in the episode of seed {self.seed}")
-        self.obs = self.checked(observation)
+        self.obs = encode_observation(self.env, observation)
+        require(math.isfinite(reward + self.obs.sum()), "the env gave a reward or an observation that is not finite")
         self.actions.append(action)
-        self.episode_return += reward
-        if terminated or truncated:
-            self.finished = self.seed, self.actions
-        return reward, bool(terminated), bool(terminated or truncated)
+        self.episode_return += float(reward)
+        return float(reward), bool(terminated), bool(terminated or truncated)
 
     def state_dict(self) -> dict[str, Any]:
         return {"seed": self.seed, "statistics": self.statistics, "actions": self.actions, "obs": self.obs.tolist()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        set_statistics(self.env, state.get("statistics", []))  # format 3 has none
+        set_statistics(self.env, state["statistics"])
         self.restart(state["seed"])
         ended = any(self.step(action)[2] for action in state["actions"])
         if ended or self.obs.tolist() != state["obs"]:
-            say(f"warning: {self.name} does not repeat an episode from its seed, so a new episode starts")
+            print("warning: the env does not repeat an episode from its seed, so a new episode starts")
             self.restart()
 
 
 class Envs:
-    """The training envs, which step one after another."""
-
     def __init__(self, args: Args) -> None:
-        stack = contextlib.ExitStack()
-        self.close = weakref.finalize(self, stack.close)  # also for a run that is refused before it starts
-        self.players = []
-        for place in range(args.num_envs):
-            with own_generators(args.seed, 0, place):
-                env = stack.enter_context(env_of(args))
-            env.unwrapped.np_random = np.random.default_rng([args.seed, place])  # in case reset does not seed it
-            self.players.append(Player(env, f"the train env {args.env_id}"))
+        self.players = [Player(env_of(args)) for _ in range(args.num_envs)]
 
 
-def make_camera(args: Args) -> gym.Env:
-    """An env of its own for films, so that training is not touched."""
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error where there is no display
-    return env_of(args, render_mode="rgb_array")
+def prepare(given: Args) -> tuple[Args, torch.device]:
+    """A checked copy of the settings, with the defaults that its env decides, and the device."""
+    args = checked(Args, vars(given))
+    args.env_id = registered_id(args.env_id)
+    require(not re.match(r"\w+://|\s*$", str(args.run_dir)), f"--run-dir {args.run_dir!r} is not a local folder")
+    with env_of(args) as env, env_of(args, **args.test_env_options):
+        args.check(env)
 
-
-def film_episode(camera: gym.Env, seed: int, actions: Iterable[Any]) -> bytes:
-    """A GIF of an episode's first 300 steps, at most 400 pixels wide."""
-    with own_generators(seed):
-        camera.reset(seed=seed)
-        frames: list[Any] = [camera.render()]
-        for action in itertools.islice(actions, 300):
-            camera.step(action)
-            frames.append(camera.render())
-
-    stride = math.ceil(max(frames[0].shape) / 400)
-    small = np.array([frame[::stride, ::stride] for frame in frames])
-    milliseconds = max(20, 1000 / (camera.metadata.get("render_fps") or 30))
-    return imageio.imwrite("<bytes>", small, extension=".gif", is_batch=True, duration=milliseconds, loop=0)
+    torch.set_num_threads(args.num_threads)
+    if not args.cuda or policy_kind(env) == "table" or not torch.cuda.device_count():
+        return args, torch.device("cpu")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat
+    torch.use_deterministic_algorithms(args.torch_deterministic, warn_only=True)
+    return args, torch.device("cuda")
 
 
 # ------------------------------------------------------------------------------------------------------- cost files
 
-Matrix = list[list[float]]
-LARGEST_COST_FILE = 4 * 2**20  # characters, which is enough for 400 actions at full precision
+NUMBER = re.compile(r"(?![1-9]\d{0,2},\d{3}$)(\d+[.,]?\d*|\.\d+)([eE][-+]?\d\d?)?")  # 1,5 is one, but 1,500 is unclear
 
 
-@dataclass
-class Line:
-    """A line of a cost file that holds something."""
-
-    number: int
-    cells: list[str]
-    count: int
-    """how many of the cells are numbers"""
-
-
-def as_number(cell: str) -> float | None:
-    """Reads 1.5 and 1,5. But 1,500 could be either of two numbers."""
-    if "," in cell and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-        return None
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return None
-
-
-def split_lines(text: str, separator: str) -> list[Line]:
-    trimmed = [line.strip(",; \t") for line in text.split("\n")]
-    lines = []
-    for number, row in enumerate(csv.reader(trimmed, delimiter=separator, skipinitialspace=True), 1):
+def numeric_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """The cells of each line that is mostly numbers, by the line's number. So titles, names and notes are left out."""
+    rows = {}
+    for number, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
         cells = [cell.strip() for cell in row]
-        if any(cells):
-            lines.append(Line(number, cells, sum(as_number(cell) is not None for cell in cells)))
-    return lines
+        if len(list(filter(NUMBER.fullmatch, cells))) > max(1, len(cells) / 2):
+            rows[number] = cells
+    return rows
 
 
-def read_lines(path: str) -> list[Line]:
-    """The file without its # comments, split at the separator that gives the most numbers."""
+def read_costs(path: str) -> list[list[float]]:
+    """A table of N rows that end in N costs. Whatever stands before them names the action."""
     try:
-        with open(Path(path).expanduser(), encoding="utf-8-sig") as file:
-            text = file.read(LARGEST_COST_FILE + 1)
-        require(len(text) <= LARGEST_COST_FILE, f"the cost file {path} is over {LARGEST_COST_FILE // 2**20} MB")
-        text = re.sub(r'("[^"\n]*")|#(?!N/A|[A-Z/0]+[!?]).*', r"\1", text)  # a spreadsheet's #REF! is no comment
-        start = text[: csv.field_size_limit()]
-        separator = max(";\t, ", key=lambda sign: sum(line.count for line in split_lines(start, sign)))
-        return split_lines(text, separator)
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+        lines = [re.sub(r"(^|\s)#.*", "", line).strip(",; \t") for line in text.splitlines()]
+        rows = max((numeric_rows(lines, separator) for separator in ";\t, "), key=len)
     except (OSError, UnicodeError, csv.Error) as error:
         raise RunError(f"the cost file {path} cannot be read as a table in UTF-8 text: {error}") from error
-
-
-def counts_up(cells: list[str]) -> bool:
-    """Whether these number the actions, from 0 or from 1."""
-    numbers = [str(i) for i in range(len(cells) + 1)]
-    return cells in (numbers[:-1], numbers[1:])
-
-
-def find_table(lines: list[Line], path: str) -> tuple[list[str], list[Line]]:
-    """The header, if there is one, and the rows of costs. Titles above them and notes below them are left out."""
-    numeric = [line for line in lines if line.count >= 2]
-    require(numeric, f"{path} holds no row of costs")
-    [(width, _)] = Counter(len(line.cells) for line in numeric).most_common(1)
-    numeric = [line for line in numeric if len(line.cells) in (width, line.count, line.count + 1)]
-    above = [line for line in lines if line.number < numeric[0].number]
-    rows = [line for line in lines if numeric[0].number <= line.number <= numeric[-1].number]
-
-    top = rows[0].cells
-    if as_number(top[0]) is None:
-        top = top[1:]
-    if len(top) == len(rows) - 1 >= width - 1 and counts_up(top):
-        return top, rows[1:]
-    return above[-1].cells if above else [], rows
-
-
-def require_square(rows: list[Line], width: int, size: int, path: str) -> None:
-    for i, row in enumerate(rows):
-        place = f"{path}, line {row.number}"
-        require(i < size, f"{place} is row {i + 1}, but the rows have only {size} costs. Start a note with #.")
-        require(len(row.cells) == width, f"{place} has {len(row.cells)} entries, where other rows have {width}")
-    extent = f"lines {rows[0].number} to {rows[-1].number}"
-    require(len(rows) == size, f"{path}, {extent}: {len(rows)} rows of {size} costs are not a square")
-
-
-def read_cost(cell: str, on_diagonal: bool, place: str) -> float:
-    cost = as_number(cell)
-    if cost is None:
-        raise RunError(f"{place}: {cell!r:.40} is not a number. Write one like 1500 or 1.5.")
-    require(0 <= cost < math.inf, f"{place}: a cost must be finite and 0 or more, not {cell}")
-    require(cost == 0 or not on_diagonal, f"{place}: the diagonal must be 0, not {cell}")
-    return cost
-
-
-def read_cost_matrix(path: str) -> Matrix:
-    """A square table, one row a line. A header and a first column may give the actions' names or numbers."""
-    header, rows = find_table(read_lines(path), path)
-    [(width, _)] = Counter(len(row.cells) for row in rows).most_common(1)
-    names = [row.cells[0].lower() for row in rows]
-    has_names = sum(as_number(name) is None for name in names) > len(names) / 2
-    has_numbers = header and width == len(rows) + 1 and counts_up(names)
-    first = 1 if has_names or has_numbers else 0  # the first column of costs
-    require_square(rows, width, width - first, path)
-    header = [name.lower() for name in header[-len(rows) :]]
+    require(rows, f"{path} holds no row of costs")
+    header = list(filter(NUMBER.fullmatch, rows[min(rows)]))
+    counted = list(map(str, range(len(rows))))
+    if header in (counted[:-1], counted[1:]):  # it numbers the actions
+        del rows[min(rows)]
+    written = "".join(filter(NUMBER.fullmatch, itertools.chain(*rows.values())))
+    require("," not in written or "." not in written, f"{path}: the costs mix decimal commas with points")
 
     matrix = []
-    characters: set[str] = set()
-    for i, (name, row) in enumerate(zip(names, rows)):
-        place = f"{path}, line {row.number}"
-        misplaced = has_names and name in header and header.index(name) != i
-        require(not misplaced, f"{place}: row {i + 1} is {name!r}. Give rows the header's order, the env's.")
-        cells = row.cells[first:]
-        matrix.append([read_cost(cell, i == j, f"{place}, column {first + j + 1}") for j, cell in enumerate(cells)])
-        characters.update(*cells)
-        require(not characters >= {",", "."}, f"{place}: the costs mix decimal commas with points")
+    for i, (number, cells) in enumerate(rows.items()):
+        place = f"{path}, line {number}, row {i + 1} of {len(rows)}"
+        require(len(cells) == len(rows[min(rows)]), f"{place}: the first row has another number of entries")
+        require(len(cells) >= len(rows), f"{place}: too few costs for a square. Start a note or a total with #.")
+        costs = cells[-len(rows) :]
+        for cost in costs:
+            require(NUMBER.fullmatch(cost), f"{place}: {cost!r:.40} is not a cost. Write one like 0, 1.5 or 1500.")
+        matrix.append([float(cost.replace(",", ".")) for cost in costs])
+        require(matrix[i][i] == 0, f"{place}: the table must be square with 0 on its diagonal, not {costs[i]}")
     return matrix
 
 
-def costs_of_file(path: str, args: Args) -> dict[str, Matrix]:
+def costs_of_file(path: str, args: Args) -> dict[str, list[list[float]]]:
     """What the file holds now, so that a run can tell an edit. If it is gone, what the run kept of it."""
-    if not os.path.exists(os.path.expanduser(path)):
-        kept = args.file_costs
-        if kept is None and has_checkpoint(args.run_dir):
-            kept = read_run(str(args.run_dir))["config"]["settings"].get("file_costs")
-        if kept and path in kept:
-            return kept
-    return {path: read_cost_matrix(path)}
+    kept = args.file_costs
+    config = Path(args.run_dir or "", "config.json").expanduser()
+    if args.run_dir and config.exists():
+        kept = json.loads(config.read_bytes())["settings"].get("file_costs")
+    if kept and path in kept and not Path(path).expanduser().exists():
+        return kept
+    return {path: read_costs(path)}
 
 
-def file_cost(file_costs: dict[str, Matrix], num_actions: int) -> Tensor:
+def file_cost(file_costs: dict[str, list[list[float]]], size: int) -> Tensor:
     [(path, matrix)] = file_costs.items()
-    size = len(matrix)
-    require(size == num_actions, f"{path} has {size} x {size} costs, but the env has {num_actions} actions")
+    require(len(matrix) == size, f"{path} has {len(matrix)} rows of costs, but the env has {size} actions")
     return torch.tensor(matrix, dtype=torch.float64)
 
 
-def costs_of(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: cost for name, cost in weights.items() if name.endswith("cost")}
+# --------------------------------------------------------------------------------------------------- the run folder
 
-
-def announce_costs(args: Args, cost: Tensor) -> None:
-    """δ has the units of the costs, so say what it buys."""
-    if args.delta is None or not cost.any():
-        return
-    least = cost[cost > 0].min().item()
-    most = cost.max().item()
-    shares = f"{100 * min(args.delta / most, 1):.3g}%"
-    if least < most and args.delta < most:
-        shares += f" to {100 * min(args.delta / least, 1):.3g}%"
-    say(f"Costs are {least:g} to {most:g}, so --delta pays for moving {shares} of the probability mass in an update.")
-    if args.delta / least < min(0.002, 1 / num_iterations(args)):  # a tenth of the default, and too little for the run
-        say(f"warning: that is next to none. Divide the costs by {least:g}, or multiply --delta by it.")
-
-
-# --------------------------------------------------------------------------------------------------------- settings
-
-SETTINGS = TypeAdapter(Args)
-FREE_SETTINGS = {  # these may change when a run resumes
-    "exp_name",
-    "run_dir",
-    "resume",
-    "total_timesteps",
-    "checkpoint_interval",
-    "keep_every",
-    "capture_video",
-    "track",
-    "wandb_project_name",
-    "wandb_entity",
-    "cuda",
-    "torch_deterministic",
-    "num_threads",
-    "test_env_options",
-    "cost_matrix",  # the file may move, but its numbers may not change
-}
-PROCGEN_GAMES = """bigfish bossfight caveflyer chaser climber coinrun dodgeball fruitbot
-heist jumper leaper maze miner ninja plunder starpilot""".split()
-
-
-def stored(args: Args) -> dict[str, Any]:
-    """The settings as JSON holds them. NumPy's numbers, as from a loop in a notebook, become Python's."""
-    plain = {name: value.item() for name, value in vars(args).items() if isinstance(value, np.generic)}
-    for name in ("env_options", "test_env_options"):
-        plain[name] = {key: option_as_stored(value) for key, value in getattr(args, name).items()}
-    return SETTINGS.dump_python(replace(args, **plain), mode="json", warnings=False)
-
-
-def restored(settings: dict[str, Any]) -> Args:
-    """The inverse of stored(), which also holds each value to the limits of its type."""
-    defaults = stored(Args())
-    given = {name: value for name, value in settings.items() if name in defaults and value != defaults[name]}
-    try:
-        return SETTINGS.validate_python(given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        flag = str(first["loc"][0]).replace("_", "-")
-        raise RunError(f"--{flag} {first['input']}: {first['msg']}") from None
-
-
-def saved_args(config: dict[str, Any]) -> Args:
-    require(config["algorithm"] == ALGORITHM, f"that folder holds a run of {config['algorithm']}, not of {ALGORITHM}")
-    return restored(config["settings"])
-
-
-def changed_settings(config: dict[str, Any], args: Args) -> list[str]:
-    """What stops `args` from resuming the run of `config`. A flag that is newer than the run had its default."""
-    old = vars(saved_args(config))
-    new = vars(restored(stored(args)))
-    old_costs = old.pop("file_costs") or {}
-    changed = [name for name in old if name not in FREE_SETTINGS and old[name] != new[name]]
-    changes = [f"{name} was {old[name]!s:.120}, not {new[name]!s:.120}" for name in changed]
-
-    is_unknown = old.get("cost_matrix") and not old_costs  # format 3's config.json lacks the numbers
-    if not is_unknown and list(old_costs.values()) != list((args.file_costs or {}).values()):
-        changes.append(f"it has other costs than --cost-matrix {args.cost_matrix} gives now")
-    return changes
-
-
-def local_folder(text: str | Path) -> Path:
-    is_url = re.match(r"\w[\w+.-]+://", str(text))
-    require(str(text).strip() and not is_url, f"{text!r} is not a local folder")
-    return Path(text).expanduser()
-
-
-def validate(given: Args) -> Args:
-    """A tidied copy of the settings, with the defaults that its env decides. Those that cannot work are refused."""
-    args = restored(stored(given))
-    is_procgen = args.env_id.strip().lower() in PROCGEN_GAMES or re.match(r"(?i)\s*procgen[:-]", args.env_id)
-    require(not is_procgen, f"{args.env_id} is a Procgen game. Use wpo_spo_procgen.py.")
-    args.env_id = registered_id(args.env_id)
-    size = steps_per_iteration(args)
-    require(size <= args.total_timesteps, f"--total-timesteps is less than one iteration of {size:,} steps")
-    settle_run_dir(args)
-
-    with own_generators(args.seed), env_of(args) as env:
-        require_usable(env, args.env_id)
-        can_be_filmed = "rgb_array" in env.metadata.get("render_modes", ())
-        problem = f"{args.env_id} cannot be filmed: it has no render mode rgb_array"
-        require(can_be_filmed or not args.capture_video, problem)
-        if args.test_env_options:
-            with env_of(args, **args.test_env_options) as test_env:
-                require_same_spaces(env, test_env, args.test_env_options)
-        args.check(env)
-    return args
-
-
-def settle_run_dir(args: Args) -> None:
-    """Name the run folder where --resume or a wandb sweep decides it."""
-    if args.resume is not None:
-        folder = local_folder(args.resume)
-        require(folder == local_folder(args.run_dir or folder), "--resume takes no other --run-dir")
-        require(has_checkpoint(args.resume), f"{folder / 'checkpoint.pt'} does not exist. Name the folder of one run.")
-        args.run_dir = args.resume
-    require(args.run_dir or Path(args.exp_name).name == args.exp_name, "--exp-name cannot be a path. Use --run-dir.")
-    if sweep_run_id() and args.run_dir is None:  # so that the run resumes when the sweep starts it again
-        args.run_dir = f"runs/{run_name(args)}__{sweep_run_id()}"
-    if sweep_run_id():  # and so that --resume finds it in wandb
-        args.wandb_project_name = os.environ.get("WANDB_PROJECT", args.wandb_project_name)
-        args.wandb_entity = os.environ.get("WANDB_ENTITY", args.wandb_entity)
-
-
-def sweep_run_id() -> str | None:
-    """The id that a wandb sweep gave this run."""
-    return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
-
-
-def refuse_several_ranks() -> None:
-    ranks = os.environ.get("WORLD_SIZE", "1") if "RANK" in os.environ else "1"
-    fix = "Start it with python, and give each GPU a seed of its own."
-    require(ranks == "1", f"this script trains in one process, so {ranks} ranks would repeat one run. {fix}")
-
-
-def choose_device(cuda: bool) -> torch.device:
-    """The GPU, if the machine has one. One that PyTorch cannot use is an error, and no reason to take the CPU."""
-    if not cuda or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return torch.device("cpu")
-    if not torch.cuda.device_count() and not re.search("GPU 0|mismatch", subprocess.getoutput("nvidia-smi -L")):
-        return torch.device("cpu")
-    try:
-        torch.ones(1, device="cuda").add(1).item()
-    except (RuntimeError, AssertionError) as error:
-        release = torch.__version__.partition("+")[0]
-        install = f"uv pip install --python {shlex.quote(sys.executable)} --reinstall --torch-backend auto"
-        fix = (
-            f"If this PyTorch does not suit the driver or the card, run `{install} torch=={release}`, "
-            "with cu126 in place of auto for a V100 or older (`pip install uv` provides uv)"
-        )
-        raise RunError(f"the GPU cannot be used: {error!r:.160}. {fix}. Or pass --no-cuda.") from error
-    return torch.device("cuda")
-
-
-def prepare(given: Args) -> Args:
-    """A checked copy of the settings."""
-    refuse_several_ranks()
-    args = validate(given)
-    torch.set_num_threads(args.num_threads)
-    return args
-
-
-def device_for(env: gym.Env, args: Args) -> torch.device:
-    device = choose_device(args.cuda and policy_kind(env) != "table")
-    if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to repeat
-        torch.use_deterministic_algorithms(args.torch_deterministic, warn_only=True)
-    return device
-
-
-# ------------------------------------------------------------------------------------- saving an agent's attributes
-
-KIND = "__kind__"  # marks a dict that stands for another type
-MAPPINGS: dict[str, type] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
-SETS: dict[str, type] = {"set": set, "frozenset": frozenset}
-
-
-def attributes(owner: Any) -> dict[str, Any]:
-    """Those that a checkpoint holds: all but the settings, the device, functions and names that start with _."""
-    public = {name: x for name, x in vars(owner).items() if name not in ("args", "device") and name[0] != "_"}
-    return {name: x for name, x in public.items() if hasattr(x, "state_dict") or not callable(x)}
-
-
-def count_stateful(value: Any) -> int:
-    """How many modules, optimizers and other objects with a state_dict it holds."""
-    if isinstance(value, Agent | Envs):
-        value = attributes(value)
-    if hasattr(value, "state_dict"):
-        return 1
-    if isinstance(value, dict):
-        value = list(value.values())
-    return sum(map(count_stateful, value)) if isinstance(value, list | tuple | deque) else 0
+CHARTS = {"train_return": "episodic_return", "train_length": "episodic_length", "sps": "SPS"}  # CleanRL's tags
+FREE_FLAGS = """exp_name run_dir resume edited total_timesteps checkpoint_interval keep_every track wandb_project_name
+wandb_entity cuda torch_deterministic num_threads test_env_options""".split()  # these may change when a run resumes
+STOP_SIGNALS = "SIGINT SIGTERM SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGXCPU".split()
 
 
 def snapshot(value: Any) -> Any:
-    """`value` in types that torch.load reads without running code. What is on the CPU is shared, and not copied."""
+    """An agent's attributes, in types that torch.load reads without running code. Names like _x are left out."""
     if isinstance(value, Agent | Envs):
-        return snapshot(attributes(value))
-    if hasattr(value, "state_dict"):
-        state = value.state_dict()
-        return snapshot(dict(state) if isinstance(state, dict) else state)
-    if isinstance(value, Tensor):
-        return value.detach().cpu()
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":  # of numbers
+        value = {name: x for name, x in vars(value).items() if name not in ("args", "device") and name[0] != "_"}
+    elif hasattr(value, "state_dict"):
+        value = value.state_dict()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":  # of numbers
         return {"numpy": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
-    if type(value) in (bool, int, float, str, type(None)):
-        return value
+    if type(value) is deque:
+        return {"deque": snapshot([list(value), value.maxlen])}
     if type(value) in (list, tuple):
         return type(value)(map(snapshot, value))
-    if type(value) is dict and all(type(key) in (int, str) and key not in ("numpy", KIND) for key in value):
-        return {key: snapshot(item) for key, item in value.items()}
-    kind, contents = take_apart(value)
-    return {KIND: kind, "contents": snapshot(contents)}
-
-
-def take_apart(value: Any) -> tuple[str, Any]:
-    """A name for the type of `value`, and what put_together() needs to build it again."""
-    name = type(value).__name__
-    if type(value) in MAPPINGS.values():
-        return name, list(value.items())
-    if type(value) in SETS.values():
-        return name, list(value)
-    if type(value) is defaultdict:  # its factory is code, so what the factory makes is saved in its place
-        examples = [value.default_factory()] if value.default_factory else []
-        return name, (list(value.items()), examples)
-    if type(value) is deque:
-        return name, (list(value), value.maxlen)
-    if isinstance(value, np.generic):
-        return "scalar", (value.item(), value.dtype.str)
-    if type(value) is np.random.Generator:
-        return "numpy.Generator", value.bit_generator.state
-    if type(value) is np.random.RandomState:
-        return name, value.get_state(legacy=False)
-    if type(value) is random.Random:
-        return name, value.getstate()
-    raise RunError(f"checkpoints cannot hold a {name}. Give it a state_dict, or a name like _x.")
-
-
-def put_together(kind: str, contents: Any, live: Any, device: torch.device) -> Any:
-    """The inverse of take_apart(). `live` is what the new agent has in that place, if anything."""
-    if kind in MAPPINGS:
-        return MAPPINGS[kind](restore_items(live, contents, device))
-    if kind == "defaultdict":
-        items, examples = contents
-        mapping: defaultdict = defaultdict(None, restore_items(live, items, device))
-        if isinstance(live, defaultdict):
-            mapping.default_factory = live.default_factory
-        elif examples:
-            mapping.default_factory = lambda: restore(None, examples[0], device)
-        return mapping
-
-    if kind == "deque":
-        items, maxlen = contents
-        return deque(restore(list(live or ()), items, device), maxlen)
-
-    contents = restore(None, contents, device)
-    if kind in SETS:
-        return SETS[kind](contents)
-    if kind == "scalar":
-        return np.array(*contents)[()]
-    if kind == "numpy.Generator":
-        generator = live if isinstance(live, np.random.Generator) else new_generator(contents["bit_generator"])
-        generator.bit_generator.state = contents
-        return generator
-    if kind == "RandomState":
-        numpy_random = live if isinstance(live, np.random.RandomState) else np.random.RandomState()
-        numpy_random.set_state(contents)
-        return numpy_random
-    python_random = live if isinstance(live, random.Random) else random.Random()
-    python_random.setstate(contents)
-    return python_random
-
-
-def new_generator(bit_generator: str) -> np.random.Generator:
-    kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
-    return np.random.Generator(kinds[bit_generator]())
-
-
-def restore_items(live: Any, items: Iterable[tuple], device: torch.device) -> dict:
-    known = live if isinstance(live, dict) else {}
-    mapping = {}
-    for saved_key, saved in items:
-        key = restore(None, saved_key, device)
-        mapping[key] = restore(known.get(key), saved, device)
-    return mapping
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, snapshot(item)) for key, item in value.items())
+    return value.detach().cpu() if isinstance(value, Tensor) else value
 
 
 def restore(live: Any, saved: Any, device: torch.device) -> Any:
-    """The inverse of snapshot(). It fills `live` where something else may hold that, as an optimizer does a weight."""
+    """The inverse of snapshot(). `live` is what a new agent has in that place, and is filled where it can be."""
     if isinstance(live, Agent | Envs):
         vars(live).update(restore(vars(live), saved, device))
-        return live
-    if isinstance(live, torch.optim.Optimizer):
-        restore_optimizer(live, saved)
-        return live
-    if hasattr(live, "load_state_dict"):
-        live.load_state_dict(restore(None, saved, device))
-        return live
-    if isinstance(saved, Tensor):
-        return restore_tensor(live, saved, device)
-    if isinstance(saved, list | tuple):
-        known = live if isinstance(live, list | tuple) else ()
-        pairs = itertools.zip_longest(known[: len(saved)], saved)
-        return type(saved)(restore(old, item, device) for old, item in pairs)
-    if not isinstance(saved, dict):
-        return saved
-    if "numpy" in saved:
-        return saved["numpy"].numpy().copy()
-    if KIND in saved:
-        return put_together(saved[KIND], saved["contents"], live, device)
-    return restore_items(live, saved.items(), device)
-
-
-def restore_tensor(live: Any, saved: Tensor, device: torch.device) -> Tensor:
-    if not isinstance(live, Tensor):
-        return saved.to(device, copy=True)
-    if live.shape != saved.shape or live.dtype != saved.dtype:
-        return saved.to(live.device, copy=True)
-    live.detach().copy_(saved)
+    elif hasattr(live, "load_state_dict"):
+        live.load_state_dict(restore(None, saved, torch.device("cpu")))
+    elif isinstance(saved, Tensor) and isinstance(live, Tensor):  # which an optimizer may hold
+        live.data = saved.to(live.device)
+    elif type(saved) in (list, tuple):
+        known = itertools.chain(live or [], itertools.repeat(None))
+        return type(saved)(restore(old, item, device) for old, item in zip(known, saved))
+    elif type(saved) not in (dict, OrderedDict):
+        return saved.to(device) if isinstance(saved, Tensor) else saved
+    elif list(saved) == ["numpy"]:
+        return saved["numpy"].numpy()[()]
+    elif list(saved) == ["deque"]:
+        return deque(*restore([live], saved["deque"], device))
+    else:
+        return type(saved)((key, restore((live or {}).get(key), item, device)) for key, item in saved.items())
     return live
 
 
-def restore_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
-    optimizer.load_state_dict(optimizer.state_dict() | restore(None, saved, torch.device("cpu")))
-    for weight, moments in optimizer.state.items():  # fused kernels assume that a moment is laid out like its weight
-        for name, moment in moments.items():
-            if isinstance(moment, Tensor) and moment.dim() == 4 and moment.shape == weight.shape:
-                moments[name] = torch.empty_like(weight).copy_(moment)
+def write_file(path: Path, contents: str | dict[str, Any]) -> None:
+    """Text, or a checkpoint. A failure leaves what the path held, and so does a value that could not be read back."""
+    partial = path.with_suffix(".partial")
+    path.parent.mkdir(exist_ok=True)
+    if isinstance(contents, str):
+        partial.write_bytes(contents.encode())
+    else:
+        with open(partial, "wb") as file:
+            torch.save(snapshot(contents), file)
+            os.fsync(file.fileno())
+        refused = torch.serialization.get_unsafe_globals_in_checkpoint(partial)
+        require(not refused, f"a checkpoint cannot hold {refused}. Give it a state_dict, or a name like _x.")
+    partial.replace(path)
 
 
-# ------------------------------------------------------------------------------------------------------ checkpoints
+def read_checkpoint(run_dir: str | Path, edited: bool = False, step: int | None = None) -> dict[str, Any]:
+    """A run belongs to the script that trained it. `edited` lets another version of the script read it."""
+    folder = Path(run_dir).expanduser()
+    kept = folder / f"networks/{step}.pt"
+    path = kept if kept.exists() else folder / "checkpoint.pt"
+    require(zipfile.is_zipfile(path), f"{path} is missing or damaged")
+    require(zipfile.ZipFile(path).testzip() is None, f"{path} is damaged")  # torch.load would accept flipped bits
+    state = torch.load(path, map_location="cpu", weights_only=True)
 
-FORMAT_VERSION = 4
-OLDEST_FORMAT = 3  # benchmark/upgrade_run.py converts older ones
-
-
-def has_checkpoint(run_dir: str | None) -> bool:
-    return run_dir is not None and (local_folder(run_dir) / "checkpoint.pt").exists()
-
-
-def read_checkpoint(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
-    """A run's checkpoint, or the networks that --keep-every kept at `step`, in the format that the file has."""
-    folder = local_folder(run_dir)
-    kept = {int(path.stem): path for path in folder.glob("networks/*.pt") if path.stem.isdecimal()}
-    path = kept[step] if step in kept else folder / "checkpoint.pt"
-    require(path.is_file(), f"{path} does not exist. Name the folder of one run.")
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch.load would accept flipped bits
-            require(archive.testzip() is None, "wrong checksum")
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)  # mapped, as a buffer may be large
-        version = state["config"]["format_version"]
-    except Exception as error:
-        raise RunError(f"{path} is damaged or not one of our checkpoints ({error!r:.80}). It is untouched.") from error
-
-    require(version <= FORMAT_VERSION, f"{path} has format {version}, which needs a newer version of this script")
-    steps = ", ".join(map(str, sorted({*kept, state["global_step"]})))
-    require(step in (None, state["global_step"]), f"{folder} kept no network at step {step}, only at: {steps}")
+    command = shlex.join(["python", str(folder / "script.py"), "--resume", str(folder)])
+    problem = f"another script, or another version of this one, trained {folder}. It goes on with: {command}\n"
+    require(state["config"]["format_version"] == FORMAT_VERSION, f"{problem}Or convert it: benchmark/upgrade_run.py")
+    require(edited or state["config"]["script_versions"][-1] == VERSION, f"{problem}To use this one, add --edited.")
+    require(step in (None, state["global_step"]), f"{kept} does not exist")
     return state
-
-
-def read_run(run_dir: str | Path, step: int | None = None) -> dict[str, Any]:
-    """The same, in today's format."""
-    state = read_checkpoint(run_dir, step)
-    version = state["config"]["format_version"]
-    command = f"python benchmark/upgrade_run.py {shlex.quote(str(run_dir))}"
-    require(version >= OLDEST_FORMAT, f"{run_dir} has format {version}. In a clone of this project, run: {command}")
-    return current_state(state)
-
-
-def current_state(state: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 had the agent's parts side by side, and a cost file's numbers only among the weights."""
-    if "players" not in state:
-        return state
-    state = dict(state)
-    state["training"] = {name: state.pop(name) for name in ("optimizer", "replay", "beta")}
-    state["training"]["envs"] = {"players": state.pop("players")}
-
-    settings = dict(state["config"]["settings"])
-    for cost in costs_of(state["agent"]).values():
-        if settings.get("cost_matrix"):
-            settings["file_costs"] = {settings["cost_matrix"]: cost.tolist()}
-    return state | {"config": state["config"] | {"settings": settings}}
-
-
-def load_weights(module: nn.Module, saved: dict[str, Tensor], problem: str) -> None:
-    here = {key: tuple(weight.shape) for key, weight in module.state_dict().items()}
-    there = {key: tuple(weight.shape) for key, weight in saved.items()}
-    for key in here | there:
-        cause = f"{key} is {there.get(key, 'missing')} there and {here.get(key, 'missing')} here"
-        require(here.get(key) == there.get(key), f"{problem} ({cause})")
-    module.load_state_dict(saved)
-
-
-@torch.no_grad()
-def fingerprint(network: Table | Networks) -> Tensor:
-    """The policy in two fixed states. Other code gives another from the same weights."""
-    if isinstance(network, Table):
-        return torch.zeros(0)  # its weights are its policy
-    noise = torch.arange(2 * len(network.obs_mean), device=network.obs_mean.device).view(2, -1).sin()
-    actor = copy.deepcopy(network.actor).eval()
-    policy = actor(network.standardise(network.obs_mean + network.obs_std * noise))
-    return torch.cat(policy).cpu() if isinstance(policy, tuple) else policy.cpu()
-
-
-def load_network(network: Table | Networks, state: dict[str, Any], problem: str) -> None:
-    """Give it a run's weights, unless they make another policy here than they did there."""
-    load_weights(network, state["agent"], problem)
-    alike = fingerprint(network).allclose(state["fingerprint"], rtol=0, atol=1e-4)  # room for another device's rounding
-    require(alike, f"{problem} (its weights give another policy here, so the network's code or flags differ)")
 
 
 class Policy:
     """A trained policy, on the CPU. `network` is its Table or its Networks, and `args` are its run's settings."""
 
-    def __init__(self, network: Table | Networks, args: Args, env: gym.Env, statistics: list[dict[str, Any]]) -> None:
-        self.network = network
-        self.args = args
-        self.statistics = statistics
-        self._closed_env = env  # for its spaces
-        self._needs_its_env = normalises_observations(env)
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.args = checked(Args, state["config"]["settings"] | state["annealed"])
+        self.statistics = restore(None, state["statistics"], torch.device("cpu"))
+        self.needs_its_env = "obs_rms" in self.statistics
+        with env_of(self.args) as self.closed_env:  # for its spaces
+            self.network = make_network(self.closed_env, self.args).eval().requires_grad_(False)
+        self.network.load_state_dict(state["agents"][0]["network"])
 
     def make_env(self, **options: Any) -> gym.Env:
         """The run's env, with what its normalising wrappers learned, frozen. `options` go to gymnasium.make."""
-        env = env_of(self.args, **options)
-        require_same_spaces(self._closed_env, env, options)
+        env = layer = env_of(self.args, **options)
+        sizes = [(spaces.flatdim(own.observation_space), own.action_space) for own in (env, self.closed_env)]
+        require(sizes[0] == sizes[1], f"with {options}, the env has other observations or actions than in training")
         set_statistics(env, self.statistics)
-        for wrapper in normalisers(env):
-            wrapper.update_running_mean = False
-        self._needs_its_env = False
+        while isinstance(layer, gym.Wrapper):
+            layer.update_running_mean = False
+            layer = layer.env
+        self.needs_its_env = False
         return env
 
     def __call__(self, observation: Any, greedy: bool = False) -> Any:
         """The env's action for one observation: sampled, or the likeliest."""
-        fix = "Play the env that policy.make_env() gives."
-        require(not self._needs_its_env, f"this policy needs the statistics that NormalizeObservation learned. {fix}")
-        obs = torch.as_tensor(encode_observation(self._closed_env, observation))[None]
-        if not greedy:
-            actions = self.network.act(obs)
-        elif isinstance(self.network, Table):
-            actions = self.network.probs[obs].argmax(1)
-        else:
-            policy = self.network.actor(self.network.standardise(obs))
-            actions = policy[0] if isinstance(policy, tuple) else policy.argmax(1)
-        return decode_action(self._closed_env, actions[0].tolist())
+        require(not self.needs_its_env, "this policy needs NormalizeObservation's statistics. Play policy.make_env().")
+        obs = torch.as_tensor(encode_observation(self.closed_env, observation))[None]
+        return decode_action(self.closed_env, self.network.act(obs, greedy)[0].tolist())
 
 
-def normalises_observations(env: gym.Env) -> bool:
-    return any(isinstance(wrapper, gym.wrappers.NormalizeObservation) for wrapper in normalisers(env))
-
-
-def make_policy(state: dict[str, Any], problem: str) -> Policy:
-    """From what read_run gives. `problem` is the message if this script's network or env is not the run's."""
-    args = saved_args(state["config"])
-    with own_generators(args.seed), env_of(args) as env:
-        network = make_network(env, args).eval().requires_grad_(False)
-    vars(args).update(restore(None, state.get("annealed", {}), torch.device("cpu")))
-    load_network(network, state, problem)
-    require_same_env(state["config"], env, problem)
-    lost = "this run's format did not save what NormalizeObservation learned. Train on with --resume to learn it again."
-    require("statistics" in state or not normalises_observations(env), lost)
-    return Policy(network, args, env, state.get("statistics", []))
-
-
-def load_policy(run_dir: str | Path, step: int | None = None) -> Policy:
+def load_policy(run_dir: str | Path, step: int | None = None, edited: bool = False) -> Policy:
     """The trained policy of a run folder, at its last step or at one that --keep-every kept."""
-    problem = f"the run has another network or env. Use its own script, {Path(run_dir, 'script.py')}"
-    return make_policy(read_run(run_dir, step), problem)
-
-
-# --------------------------------------------------------------------------------------------------- the run folder
-
-
-def run_name(args: Args) -> str:
-    env = re.sub(r"[^\w.-]", "_", args.env_id)
-    return f"{env}__{args.exp_name}__{args.seed}"
-
-
-def make_run_dir(args: Args) -> Path:
-    """--run-dir, or a new folder in runs/."""
-    folder = local_folder("runs" if args.run_dir is None else args.run_dir)
-    for path in (folder, *folder.parents):
-        require(os.path.exists(path) or not os.path.islink(path), f"{path} is a link to a folder that is gone")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder if args.run_dir else make_new_folder(folder, run_name(args))
-    except OSError as error:
-        raise RunError(f"cannot make the run folder (--run-dir): {error}") from error
-
-
-def make_new_folder(parent: Path, name: str) -> Path:
-    stamp = int(time.time())
-    while True:
-        folder = parent / f"{name}__{stamp}"
-        try:
-            folder.mkdir()
-            return folder
-        except FileExistsError:  # many runs may start within one second
-            stamp += 1
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except OSError as error:
-        raise RunError(f"{folder} is in use by a live run, or cannot be locked: {error}") from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def write_atomically(path: Path, data: bytes | dict[str, Any]) -> None:
-    """Bytes as they are, or a dict through torch.save. A failure leaves what the path held before."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        path.parent.mkdir(exist_ok=True)
-        with open(partial, "wb") as file:
-            if isinstance(data, dict):
-                torch.save(data, file)
-            else:
-                file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, RuntimeError) as error:
-        cause = error.__context__ or error  # torch.save hides a full disk behind an error of its own
-        raise RunError(f"cannot write {path}: {cause}. Any earlier checkpoint is intact.") from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def unused_name(path: Path) -> Path:
-    """metrics.1.csv for metrics.csv, or the first such name that is free."""
-    number = 1
-    while path.with_stem(f"{path.stem}.{number}").exists():
-        number += 1
-    return path.with_stem(f"{path.stem}.{number}")
-
-
-def put_back(path: Path, text: str, may_run_on: bool = False) -> None:
-    """Make the file hold `text`. If it held something else, that is kept beside it."""
-    data = text.encode()
-    found = path.read_bytes() if path.exists() else None
-    if found == data:
-        return
-    runs_on = may_run_on and data and found and found.startswith(data)  # with rows that are about to come again
-    if found and not runs_on:
-        spare = path.rename(unused_name(path))
-        say(f"{path} has changed. What it held is kept as {spare.name}")
-    write_atomically(path, data)
-
-
-def write_files(folder: Path, state: dict[str, Any]) -> None:
-    """The files that a checkpoint can restore."""
-    write_atomically(folder / "config.json", json.dumps(state["config"], indent=2).encode() + b"\n")
-    put_back(folder / "metrics.csv", state["metrics"], may_run_on=True)
-    if "script" in state:  # an upgraded run may have lost it
-        put_back(folder / "script.py", state["script"])
-
-
-def read_rows(text: str) -> list[Metrics]:
-    return list(csv.DictReader(io.StringIO(text)))
+    return Policy(read_checkpoint(run_dir, edited, step))
 
 
 def extend_csv(text: str, rows: list[Metrics]) -> str:
     """`text` with `rows` appended. A metric that is new becomes a column, empty in the earlier rows."""
-    header = text[: text.find("\n")]
-    known = next(csv.reader([header]))
-    columns = list(dict.fromkeys(itertools.chain(known, *rows)))
+    known = next(csv.reader([text[: text.find("\n")]]))
     added = io.StringIO()
-    table = csv.DictWriter(added, columns, lineterminator="\n")
-    if columns == known:
+    table = csv.DictWriter(added, list(dict.fromkeys(itertools.chain(known, *rows))), lineterminator="\n")
+    if table.fieldnames == known:
         table.writerows(rows)
         return text + added.getvalue()
     table.writeheader()
-    table.writerows(read_rows(text) + rows)
+    table.writerows([*csv.DictReader(io.StringIO(text)), *rows])
     return added.getvalue()
 
 
-def write_metrics(path: Path, before: str, after: str) -> None:
-    if after.startswith(before):
-        with open(path, "ab") as file:
-            file.write(after.removeprefix(before).encode())
-    else:
-        write_atomically(path, after.encode())
+class Run(contextlib.ExitStack):
+    """A run in its folder. It logs each iteration, and writes checkpoints. open_run() builds one."""
 
+    def __init__(self, agent: Agent, folder: Path, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.agent = agent
+        self.folder = folder
+        self.config = config
+        self.args = agent.args
+        self.unannealed = dict(vars(self.args))
+        self.step = self.stop_signal = 0
+        self.seconds = self.next_save = 0.0
+        self.cpu_start = time.process_time()
+        self.metrics = ""  # the text of metrics.csv
 
-def video_path(folder: Path, row: Metrics) -> Path:
-    return folder / f"step{row['global_step']}.gif"
+    def start(self) -> None:
+        if self.args.init_from:
+            source = read_checkpoint(self.args.init_from, edited=True)
+            self.config["parent"] = source["config"] | {"global_step": source["global_step"]}
+            costs = {name: x for name, x in self.agent.network.state_dict().items() if name.endswith("cost")}
+            self.agent.network.load_state_dict(source["agents"][0]["network"] | costs)  # the new run keeps its own
+            for player in self.agent.envs.players:
+                set_statistics(player.env, restore(None, source["statistics"], self.agent.device))
+                player.restart(player.seed)
+        self.save()
 
+    def resume(self) -> None:
+        saved = read_checkpoint(self.folder, self.args.edited)
+        old, new = saved["config"], self.config
+        for name in new["settings"].keys() - FREE_FLAGS:
+            was = old["settings"].get(name, new["defaults"][name])  # a flag that is newer than the run had its default
+            require(was == new["settings"][name], f"{self.folder} has other settings: {name} was {was!s:.99}")
+        same_env = old["env_versions"][-1].items() <= new["env_versions"][-1].items()
+        require(same_env or self.args.edited, "the env's code has changed since this run. Undo that, or add --edited.")
 
-def is_filmed(iteration: int, args: Args) -> bool:
-    """At iterations 1, 8, 27 and so on, and at the last."""
-    is_cube = round(iteration ** (1 / 3)) ** 3 == iteration
-    return args.capture_video and (is_cube or iteration == num_iterations(args))
+        restore(self.agent, saved["agents"][0], self.agent.device)
+        vars(self.args).update(restore(None, saved["annealed"], self.agent.device))
+        self.step, self.seconds, self.metrics = saved["global_step"], saved["seconds"], saved["metrics"]
+        self.cpu_start -= saved["cpu_seconds"]
+        new |= {name: old[name] for name in ("run_id", "started", "script", "parent")}
+        for name in ("script_versions", "env_versions"):
+            new[name] = [version for version, _ in itertools.groupby(old[name] + new[name])]
+        if saved["script"] != SOURCE:
+            write_file(self.folder / f"script.{len(old['script_versions'])}.py", saved["script"])
 
-
-# --------------------------------------------------------------------------------------------------------- displays
-
-Display = Callable[[list[Metrics]], None]  # is shown the rows of metrics.csv that an iteration adds
-CHARTS = {  # CleanRL's tags where it has one; any other metric goes under losses/
-    "train_return": "charts/episodic_return",
-    "train_length": "charts/episodic_length",
-    "train_episodes": "charts/train_episodes",
-    "beta": "charts/beta",
-    "target_distance": "charts/target_distance",
-    "realised_distance": "charts/realised_distance",
-    "common_distance": "charts/common_distance",
-    "sps": "charts/SPS",
-    "elapsed_seconds": "charts/elapsed_seconds",
-    "cpu_seconds": "charts/cpu_seconds",
-}
-
-
-def scalars_of(row: Metrics) -> dict[str, float]:
-    prefix = f"agent{row['agent']}/" if row.get("agent", 1) > 1 else ""
-    scalars = {}
-    for name, value in row.items():
-        if name not in ("global_step", "agent") and value is not None:
-            scalars[prefix + CHARTS.get(name, f"losses/{name}")] = float(value)
-    return scalars
-
-
-def summary(rows: Iterable[Metrics], also: Iterable[str] = ()) -> str:
-    """Means over these rows of metrics.csv. A return is a mean over episodes."""
-    parts = []
-    for name in ("train_return", "test_return", "entropy", *also):
-        logged = [row for row in rows if row.get(name) not in (None, "")]
-        count = name.replace("_return", "_episodes") if name.endswith("_return") else ""
-        if logged:
-            values = [float(row[name]) for row in logged]
-            weights = [float(row.get(count, 1)) for row in logged]
-            parts.append(f"{name.removesuffix('_return')} {np.average(values, weights=weights):.3g}")
-        elif name == "train_return":
-            parts.append("no training episode ended")
-    return ", ".join(parts)
-
-
-@contextlib.contextmanager
-def progress_display(args: Args, step: int, also: Iterable[str] = ()) -> Iterator[Display]:
-    total = num_iterations(args) * steps_per_iteration(args)
-    recent: deque[list[Metrics]] = deque(maxlen=4)
-    with tqdm(total=total, initial=step, unit=" steps", unit_scale=True) as bar:
-
-        def show(rows: list[Metrics]) -> None:
-            recent.append(rows)
-            bar.set_postfix_str(summary(list(itertools.chain(*recent)), also), refresh=False)
-            bar.update(steps_per_iteration(args))
-
-        yield show
-
-
-@contextlib.contextmanager
-def tensorboard_display(folder: Path, step: int) -> Iterator[Display]:
-    with SummaryWriter(str(folder), purge_step=step + 1, flush_secs=10) as writer:
-
-        def show(rows: list[Metrics]) -> None:
-            for row in rows:
-                for tag, value in scalars_of(row).items():
-                    writer.add_scalar(tag, value, row["global_step"])
-
-        yield show
-
-
-@contextlib.contextmanager
-def wandb_display(args: Args, folder: Path, config: dict[str, Any]) -> Iterator[Display]:
-    import wandb  # only here, since that takes a second
-
-    def show(rows: list[Metrics]) -> None:
-        for row in rows:
-            entries: dict[str, Any] = {"global_step": row["global_step"], **scalars_of(row)}
-            video = video_path(folder, row)
-            if video.exists():
-                entries[f"videos/agent{row.get('agent', 1)}"] = wandb.Video(str(video), format="gif")
-            wandb.log(entries)
-
-    wandb.init(
-        entity=args.wandb_entity,
-        project=args.wandb_project_name,
-        group=os.environ.get("WANDB_RUN_GROUP", f"{args.env_id}__{args.exp_name}"),
-        name=folder.name,
-        id=config["run_id"],
-        resume="allow",
-        config=config["settings"],
-        dir=folder,
-    )
-    wandb.define_metric("*", step_metric="global_step")
-    exit_code = 1
-    try:
-        yield show
-        exit_code = 0
-    finally:
-        wandb.finish(exit_code=exit_code)
-
-
-# ---------------------------------------------------------------------------------------------------------- signals
-
-STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-
-
-class Stopped(KeyboardInterrupt):
-    """A signal ended the run. Its argument is the signal's number."""
-
-
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Collects the signals that ask the run to stop, so that it can save first. A second Ctrl-C stops it at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise Stopped(number)
-        received.append(number)
-        with contextlib.suppress(OSError):  # not print(), which the signal may have interrupted
-            os.write(2, b"\nFinishing this iteration, then saving. A second Ctrl-C leaves now, without saving.\n")
-
-    with contextlib.ExitStack() as stack:
-        for number in signal.Signals:
-            ignored = number != signal.SIGINT and signal.getsignal(number) == signal.SIG_IGN  # as under nohup
-            if number.name in STOP_SIGNALS and not ignored and threading.current_thread() is threading.main_thread():
-                previous = signal.signal(number, note)
-                stack.callback(signal.signal, number, previous)
-        try:
-            yield received
-        except BrokenPipeError:
-            if not received:
-                raise
-            raise Stopped(received[0]) from None  # Ctrl-C ended the reader of our output too
-
-
-# ---------------------------------------------------------------------------------------------------------- the run
-
-
-@dataclass
-class Progress:
-    """How far a run has come."""
-
-    iteration: int = 0
-    seconds: float = 0.0
-    cpu_seconds: float = 0.0
-    metrics: str = ""
-    """the text of metrics.csv"""
-
-
-@dataclass
-class Run:
-    """A run in its folder: it logs each iteration, and writes checkpoints. open_run() builds one."""
-
-    args: Args
-    agent: Agent
-    folder: Path
-    config: dict[str, Any]
-    progress: Progress
-    unannealed: dict[str, Any]
-    """the settings as the run began, by which a checkpoint finds those that training has changed"""
-    num_stateful: int
-    """the modules and optimizers that a new agent has, and so a checkpoint can fill"""
-    signals: list[int]
-    displays: list[Display] = field(default_factory=list)
-    rows: list[Metrics] = field(default_factory=list)
-    """this iteration's rows of metrics.csv"""
-    clock: float = field(default_factory=time.monotonic)
-    cpu_clock: float = field(default_factory=time.process_time)
-    saved_at: float = field(default_factory=time.monotonic)
-    saved_step: int = 0
-
-    @property
-    def step(self) -> int:
-        return self.progress.iteration * steps_per_iteration(self.args)
-
-    def remaining_iterations(self) -> range:
-        """Counted from 1."""
-        return range(self.progress.iteration + 1, num_iterations(self.args) + 1)
-
-    def log(self, metrics: Metrics) -> None:
-        """Add this iteration's row. A number that is not finite ends the run."""
-        row: Metrics = {"global_step": self.step + steps_per_iteration(self.args)}
-        row |= {name: x.item() if isinstance(x, Tensor) else x for name, x in metrics.items()}
-        broken = ", ".join(name for name, x in row.items() if x is not None and not math.isfinite(x))
-        require(not broken, f"training diverged: the update has a non-finite {broken} at step {row['global_step']:,}")
-        self.rows.append(row)
-
-        if is_filmed(self.progress.iteration + 1, self.args):
-            player = self.agent.envs.players[0]
-            seed, actions = player.finished or (player.seed, player.actions)
-            with own_generators(seed), make_camera(self.args) as camera:
-                gif = film_episode(camera, seed, [decode_action(camera, action) for action in actions])
-            write_atomically(video_path(self.folder, row), gif)
-
-    def end_iteration(self) -> None:
-        """Write this iteration's rows, and a checkpoint if one is due. After a signal, save and stop."""
-        self.progress.iteration += 1
-        self.write_rows()
-        keep_every = self.args.keep_every
-        is_kept = keep_every and self.step % keep_every < steps_per_iteration(self.args)
-        if is_kept:  # with a checkpoint, or a run that starts afresh here would inherit these networks
-            self.keep_networks()
-        is_due = time.monotonic() - self.saved_at >= self.args.checkpoint_interval
-        if is_due or is_kept or self.signals or not self.remaining_iterations():
-            self.save()
-
-        for show in self.displays:
-            show(self.rows)
-        self.rows = []
-        if self.signals and self.saved_step == self.step:
-            raise Stopped(self.signals[0])
-
-    def write_rows(self) -> None:
-        seconds = time.monotonic() - self.clock
-        self.progress.seconds += seconds
-        self.progress.cpu_seconds += time.process_time() - self.cpu_clock
-        self.reset_clocks()
-        for row in self.rows:
-            row["sps"] = round(steps_per_iteration(self.args) / seconds, 1)
-            row["elapsed_seconds"] = round(self.progress.seconds, 2)
-            row["cpu_seconds"] = round(self.progress.cpu_seconds, 2)
-
-        before = self.progress.metrics
-        self.progress.metrics = extend_csv(before, self.rows)
-        write_metrics(self.folder / "metrics.csv", before, self.progress.metrics)
-
-    def reset_clocks(self) -> None:
+    def open_displays(self) -> None:
+        args = self.args
+        if args.track:  # wandb gets all that TensorBoard does
+            names = {"name": self.folder.name, "group": f"{args.env_id}__{args.exp_name}", "id": self.config["run_id"]}
+            names |= {"config": self.config["settings"], "dir": self.folder, "resume": "allow"}
+            start = importlib.import_module("wandb").init  # only now, since that takes a second
+            self.enter_context(start(args.wandb_entity, args.wandb_project_name, sync_tensorboard=True, **names))
+        self.writer = self.enter_context(SummaryWriter(str(self.folder), purge_step=self.step + 1, flush_secs=10))
+        total = args.num_iterations * args.batch_size
+        self.bar = self.enter_context(tqdm(total=total, initial=self.step, unit=" steps", unit_scale=True))
         self.clock = time.monotonic()
-        self.cpu_clock = time.process_time()
 
-    def policy_state(self) -> dict[str, Any]:
-        """What load_policy needs."""
-        annealed = {name: x for name, x in vars(self.args).items() if x is not self.unannealed.get(name)}
-        return {
-            "config": self.config,
-            "global_step": self.step,
-            "annealed": snapshot(annealed),
-            "agent": snapshot(self.agent.network),
-            "fingerprint": fingerprint(self.agent.network),
-            "statistics": get_statistics(self.agent.envs.players[0].env),
-        }
-
-    def keep_networks(self) -> None:
-        write_atomically(self.folder / "networks" / f"{self.step}.pt", self.policy_state())
+    def write_state(self, file: str, **entries: Any) -> None:
+        entries["annealed"] = {name: x for name, x in vars(self.args).items() if x is not self.unannealed.get(name)}
+        entries["statistics"] = get_statistics(self.agent.envs.players[0].env)
+        write_file(self.folder / file, entries | {"config": self.config, "global_step": self.step})
 
     def save(self) -> None:
-        late = "a module or an optimizer that is made after __init__ cannot be resumed. Create it in Agent.__init__."
-        require(count_stateful(self.agent) <= self.num_stateful, late)
-        state = self.policy_state() | asdict(self.progress) | {"script": SOURCE}
-        state["attributes"] = snapshot(attributes(self.agent.network))
-        state["training"] = snapshot({name: x for name, x in attributes(self.agent).items() if name != "network"})
-        write_atomically(self.folder / "checkpoint.pt", state)
-        self.saved_at = time.monotonic()
-        self.saved_step = self.step
+        clocks = {"seconds": self.seconds, "cpu_seconds": time.process_time() - self.cpu_start}
+        self.write_state("checkpoint.pt", agents=[self.agent], script=SOURCE, metrics=self.metrics, **clocks)
+        write_file(self.folder / "script.py", SOURCE)
+        write_file(self.folder / "config.json", json.dumps(self.config, indent=2, default=repr))
 
+    def stop_soon(self, number: int, frame: Any) -> None:
+        self.stop_signal = number
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with contextlib.suppress(OSError):  # Ctrl-C also ends a `| tee`
+            os.write(2, b"\nFinishing this iteration, then saving. Ctrl-C now leaves without saving.\n")
 
-def git_commit() -> str | None:
-    answer = subprocess.getoutput(f"git -C {shlex.quote(str(Path(__file__).parent))} rev-parse HEAD")
-    return answer if answer.isalnum() else None
+    def remaining_iterations(self) -> range:
+        return range(self.step // self.args.batch_size + 1, self.args.num_iterations + 1)
+
+    def log(self, metrics: Metrics) -> None:
+        """Make this iteration's row. A number that is not finite ends the run."""
+        step = self.step + self.args.batch_size
+        self.row: Metrics = {"global_step": step}
+        for name, value in metrics.items():
+            require(np.ndim(value) == 0, f"the metric {name} is not a scalar. Log its mean, or use run.writer.")
+            self.row[name] = value.item() if isinstance(value, Tensor) else value
+            if value is not None and not math.isfinite(value):
+                write_file(self.folder / "config.json", json.dumps(self.config | {"diverged": step}, default=repr))
+                raise RunError(f"training diverged: {name} is {value} at step {step:,}")
+
+    def end_iteration(self) -> None:
+        """Write a checkpoint if one is due, and then this iteration's row. After a signal, save and stop."""
+        seconds = time.monotonic() - self.clock
+        self.clock += seconds
+        self.seconds += seconds
+        self.step += self.args.batch_size
+        self.row |= {"sps": round(self.args.batch_size / seconds, 1), "elapsed_seconds": round(self.seconds, 2)}
+        self.row["cpu_seconds"] = round(time.process_time() - self.cpu_start, 2)
+        before = self.metrics
+        self.metrics = extend_csv(before, [self.row])
+
+        stop_signal = self.stop_signal
+        is_kept = self.args.keep_every and self.step % self.args.keep_every < self.args.batch_size
+        if is_kept:
+            self.write_state(f"networks/{self.step}.pt", agents=[{"network": self.agent.network}])
+        if is_kept or stop_signal or self.clock >= self.next_save or not self.remaining_iterations():
+            self.save()
+            self.next_save = time.monotonic() + self.args.checkpoint_interval
+        with open(self.folder / "metrics.csv", "a" if self.metrics.startswith(before) else "w") as file:
+            file.write(self.metrics.removeprefix(before))
+        for name, value in self.row.items():
+            if name != "global_step" and value is not None:
+                group = "losses" if name.endswith(("loss", "entropy")) else "charts"
+                self.writer.add_scalar(f"{group}/{CHARTS.get(name, name)}", value, self.step)
+        self.bar.set_postfix({name: self.row.get(name) for name in ("train_return", "entropy", "beta")}, refresh=False)
+        self.bar.update(self.args.batch_size)
+        if stop_signal:
+            tqdm.write(f"Saved at step {self.step:,}. To go on, use --resume {shlex.quote(str(self.folder))}")
+            sys.exit(128 + stop_signal)
 
 
 def make_config(agent: Agent, loss: str) -> dict[str, Any]:
-    """config.json for a new run."""
-    versions = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "gymnasium")}
-    versions["python"] = sys.version.split()[0]
     return {
         "format_version": FORMAT_VERSION,
         "algorithm": ALGORITHM,
         "loss": loss,
-        "run_id": sweep_run_id() or os.urandom(16).hex(),
+        "run_id": os.environ["WANDB_RUN_ID"] if "WANDB_SWEEP_ID" in os.environ else os.urandom(16).hex(),
         "started": time.time(),
-        "settings": stored(agent.args),
-        "defaults": stored(Args()),
-        "env": describe_env(agent.envs.players[0].env),
+        "settings": asdict(replace(agent.args, resume=None, edited=False)),
+        "defaults": asdict(Args()),
+        "parent": None,
         "script": Path(__file__).name,
         "script_versions": [VERSION],
-        "versions": versions,
+        "env_versions": [env_version(agent.args.env_id, agent.envs.players[0].env)],
+        "versions": {name: str(sys.modules[name].__version__) for name in ("torch", "numpy", "gymnasium")},
         "device": torch.cuda.get_device_name() if agent.device.type == "cuda" else "cpu",
-        "git_commit": git_commit(),
     }
-
-
-def trained_state(run_dir: str | None) -> dict[str, Any] | None:
-    """The folder's checkpoint, if that has trained anything. A folder without one must be free."""
-    if run_dir is None:
-        return None
-    if has_checkpoint(run_dir):
-        state = read_run(run_dir)
-        return state if state["iteration"] else None
-    found = [name for name in ("config.json", "metrics.csv", "script.py") if (local_folder(run_dir) / name).exists()]
-    require(not found, f"{run_dir} holds {', '.join(found)} but no checkpoint.pt. Choose another folder.")
-    return None
-
-
-def start_from(run_dir: str, agent: Agent) -> None:
-    """--init-from. The new run keeps its own costs."""
-    source = read_run(run_dir)
-    problem = f"--init-from {run_dir} does not fit this script"
-    require("agent" in source, f"{problem} (it is a run of {source['config']['algorithm']})")
-    there = source["config"].get("env", {}).get("wrappers", [])
-    here = describe_env(agent.envs.players[0].env)["wrappers"]
-    alike = ("NormalizeObservation" in there) == ("NormalizeObservation" in here)
-    require(alike, f"{problem} (only one of the two envs normalises its observations)")
-    weights = source["agent"] | costs_of(agent.network.state_dict())
-    load_network(agent.network, source | {"agent": weights}, problem)
-    for name, part in attributes(agent).items():
-        if isinstance(part, nn.Module) and name in source["training"]:
-            load_weights(part, source["training"][name], problem)
-    for player in agent.envs.players:
-        set_statistics(player.env, source.get("statistics", []))
-        if player.statistics:  # its first observation was normalised without them
-            player.restart(player.seed)
-
-
-def require_own_script(old: dict[str, Any], folder: Path) -> None:
-    """A run goes on with the script that trained it, or with a later version of that file which has all its flags."""
-    saved_args(old)  # refuses another algorithm's run
-    fix = f"Resume it with its own script, of which {folder / 'script.py'} is a copy, or start anew with --init-from."
-    same_file = old["script"] == Path(__file__).name or old["script_versions"][-1] == VERSION
-    require(same_file, f"{folder} holds a run of {old['script']}, not of {Path(__file__).name}. {fix}")
-    unknown = ", ".join(name for name in old["settings"] if name not in stored(Args()))
-    require(not unknown, f"{folder} holds a run with settings that this script lacks: {unknown}. {fix}")
-
-
-def resumed_config(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: old[name] for name in ("run_id", "started", "script", "old_defaults") if name in old}
-    earlier = [version for version in old["script_versions"] if version != VERSION]
-    return new | kept | {"script_versions": [*earlier, VERSION]}
-
-
-def resume(saved: dict[str, Any], agent: Agent, folder: Path) -> Progress:
-    """Bring the agent to the checkpoint, unless that is of another run."""
-    require_own_script(saved["config"], folder)
-    changes = changed_settings(saved["config"], agent.args)
-    require(not changes, f"{folder} holds a run with other settings: {', '.join(changes)}")
-
-    problem = f"{folder} does not fit this script"
-    require_same_env(saved["config"], agent.envs.players[0].env, problem)
-    vars(agent.args).update(restore(None, saved.get("annealed", {}), agent.device))
-    own = vars(agent.network)
-    own.update(restore(own, saved.get("attributes", {}), agent.device))
-    load_network(agent.network, saved, problem)
-    restore(agent, saved["training"], agent.device)
-    write_files(folder, saved)
-    return Progress(saved["iteration"], saved["seconds"], saved["cpu_seconds"], saved["metrics"])
-
-
-def announce(run: Run) -> None:
-    env = run.agent.envs.players[0].env
-    limit = f", episodes of up to {env.spec.max_episode_steps} steps" if env.spec else ""
-    say(f"Loss: {run.config['loss']}")
-    say(f"Env: {run.args.env_id}, {policy_kind(env)} policy{limit}")
-    say(f"Device: {run.config['device']}")
-    resuming = f" (resuming from step {run.step:,})" if run.step else ""
-    say(f"Run folder: {run.folder}{resuming}")
-    if len(run.config["script_versions"]) > 1:
-        say("Another version of this script trained part of this run. The folder keeps each version.")
-    if has_images(env.observation_space):
-        say("warning: the env gives images, which these networks flatten. wpo_spo_procgen.py has convolutions.")
-    if run.args.file_costs:
-        announce_costs(run.args, file_cost(run.args.file_costs, spaces.flatdim(env.action_space)))
-
-
-@contextlib.contextmanager
-def training(run: Run, also: Iterable[str] = ()) -> Iterator[None]:
-    """Start the run's checkpoint and displays, and say how it ended."""
-    announce(run)
-    run.save()  # so that what cannot be saved is refused now
-    write_files(run.folder, {"config": run.config, "metrics": run.progress.metrics, "script": SOURCE})
-    folder = shlex.quote(str(run.folder))
-    try:
-        with contextlib.ExitStack() as stack:
-            run.displays.append(stack.enter_context(tensorboard_display(run.folder, run.step)))
-            if run.args.track:
-                run.displays.append(stack.enter_context(wandb_display(run.args, run.folder, run.config)))
-            run.displays.append(stack.enter_context(progress_display(run.args, run.step, also)))
-            run.reset_clocks()
-            yield
-    except BaseException:
-        say(f"The last checkpoint is at step {run.saved_step:,}. To go on from there, use --resume {folder}")
-        raise
-
-    if run.saved_step != run.step:  # the loop was left early
-        run.save()
-    late = [row for row in read_rows(run.progress.metrics) if int(row["global_step"]) > 0.9 * run.step]
-    say(f"Finished {run.step:,} steps. In the last tenth: {summary(late, also)}. Run folder: {folder}")
 
 
 @contextlib.contextmanager
 def open_run(agent: Agent, loss: str) -> Iterator[Run]:
-    """Lock the run folder, and bring the agent to its checkpoint if it has one. `loss` describes the method."""
+    for name in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):  # as torchrun and mpiexec set them
+        require(os.environ.get(name, "1") == "1", f"{name} > 1, but each rank would train the same run. Use python.")
     args = agent.args
-    unannealed = dict(vars(args))
-    num_stateful = count_stateful(agent)
     config = make_config(agent, loss)
-    with contextlib.ExitStack() as stack:
-        stack.callback(agent.envs.close)
-        saved = trained_state(args.run_dir)
-        if args.init_from is not None and not saved:
-            start_from(args.init_from, agent)
-        folder = make_run_dir(args)
-        stack.enter_context(locked(folder))
+    name = re.sub(r"[^\w.-]", "_", f"{args.env_id}__{args.exp_name}__{args.seed}")
+    stamp = config["run_id"] if "WANDB_SWEEP_ID" in os.environ else time.time_ns()  # a sweep's run can then resume
+    folder = Path(args.resume or args.run_dir or f"runs/{name}__{stamp}").expanduser()
+    require(not args.resume or args.run_dir in (None, args.resume), "--resume takes no other --run-dir")
+    is_taken = any((folder / file).exists() for file in ("checkpoint.pt", "config.json", "metrics.csv", "script.py"))
 
-        progress = Progress()
-        if saved:
-            progress = resume(saved, agent, folder)
-            config = resumed_config(config, saved["config"])
-        del saved  # which maps the whole checkpoint into memory
-
-        signals = stack.enter_context(deferred_signals())
-        run = Run(args, agent, folder, config, progress, unannealed, num_stateful, signals)
-        if run.remaining_iterations():
-            stack.enter_context(training(run, also=["beta"]))
+    with Run(agent, folder, config) as run:
+        run.enter_context(filelock.FileLock(folder / ".lock", timeout=0))  # which makes the folder
+        if args.resume or (is_taken and read_checkpoint(folder, edited=True)["global_step"]):
+            run.resume()
         else:
-            say(f"{folder} is finished. A larger --total-timesteps extends it.")
+            run.start()
+        write_file(folder / "metrics.csv", run.metrics)
+        print(f"Loss: {loss}\nDevice: {config['device']}\nRun folder: {folder}, from step {run.step:,}", flush=True)
+        run.open_displays()
+        for number in map(signal.Signals.__getitem__, STOP_SIGNALS):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                run.callback(signal.signal, number, signal.signal(number, run.stop_soon))
         yield run
 
 
 # ------------------------------------------------------------------------------------------------- the command line
 
-SWITCH_ON = ("true", "t", "yes", "y", "on", "1")  # the words that CleanRL's older scripts took
-SWITCH_OFF = ("false", "f", "no", "n", "off", "0")
 
-
-def whole_number(words: list[str]) -> int:
-    """Reads 50000000, 50_000_000 and 50e6."""
-    [word] = words
-    if word.isdecimal() or not float(word).is_integer():
-        return int(word)
-    return int(float(word))
+def literal(text: str) -> Any:
+    """True or False in any letter case, any other Python literal, and otherwise the text itself."""
+    with contextlib.suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text.title() if text.lower() in ("true", "false") else text)
+    return float(text) if text in ("inf", "-inf") else text
 
 
 def read_options(words: list[str]) -> Options:
-    """KEY=VALUE words. A value is True or False in any letter case, a Python literal, or else text."""
-    options: Options = {}
-    for word in words:
-        key, equals, text = word.partition("=")
-        if not (key and equals):
-            raise ValueError(f"write KEY=VALUE, not {word!r}")
-        if text.lower() in ("true", "false"):
-            text = text.capitalize()
-        try:
-            value = ast.literal_eval(text)
-        except (ValueError, SyntaxError):
-            value = text
-        options[key.replace("-", "_")] = value
-    return options
-
-
-def choice_reader(choices: tuple[str, ...]) -> tyro.constructors.PrimitiveConstructorSpec:
-    def plain(word: str) -> str:
-        return word.lower().replace("_", "-")
-
-    spellings = {plain(choice): choice for choice in choices}
-    return tyro.constructors.PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="{" + ",".join(choices) + "}",
-        instance_from_str=lambda words: spellings.get(plain(words[0]), words[0]),
-        is_instance=lambda value: value in choices,
-        str_from_instance=lambda choice: [choice],
-    )
+    require(all("=" in word for word in words), f"write options as KEY=VALUE, not {' '.join(words)}")
+    pairs = [word.split("=", 1) for word in words]
+    return {key.replace("-", "_"): literal(value) for key, value in pairs}
 
 
 def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
-    """Counts may be written 50e6, choices in any letter case, and options as KEY=VALUE."""
-    if get_origin(info.type) is Literal and all(type(choice) is str for choice in get_args(info.type)):
-        return choice_reader(get_args(info.type))
+    """Counts may be written 50e6, choices in any letter case, and options as KEY=VALUE. validate() checks them."""
+    Spec = tyro.constructors.PrimitiveConstructorSpec
     if info.type is int:
-        return tyro.constructors.PrimitiveConstructorSpec(
-            nargs=1,
-            metavar="INT",
-            instance_from_str=whole_number,
-            is_instance=lambda value: type(value) is int,
-            str_from_instance=lambda number: [str(number)],
-        )
+        return Spec(1, "INT", lambda words: literal(words[0]), lambda x: type(x) is int, lambda x: [str(x)])
+    if get_origin(info.type) is Literal and all(str(choice).islower() for choice in get_args(info.type)):
+        choices = "{" + ",".join(get_args(info.type)) + "}"
+        return Spec(1, choices, lambda words: words[0].lower().replace("_", "-"), bool, lambda x: [x])
     if info.type == Options:
-        return tyro.constructors.PrimitiveConstructorSpec(
-            nargs="*",
-            metavar="KEY=VALUE ...",
-            instance_from_str=read_options,
-            is_instance=lambda value: isinstance(value, dict),
-            str_from_instance=lambda options: [f"{key}={value!r}" for key, value in options.items()],
-            _action="append",  # a second use of the flag adds to the first
-        )
+        return Spec("*", "KEY=VALUE ...", read_options, lambda x: type(x) is dict, list, _action="append")
     return None
-
-
-def flag_registry() -> tyro.constructors.ConstructorRegistry:
-    registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(flag_reader)
-    return registry
-
-
-def spell_switches(argv: list[str]) -> list[str]:
-    """`--track True` becomes `--track`, and a wandb sweep's `--norm_adv=False` becomes `--no-norm-adv`."""
-    kinds = get_type_hints(Args)
-    switches = {"--" + name.replace("_", "-") for name, kind in kinds.items() if kind in (bool, bool | None)}
-    words: list[str] = []
-    for word in argv:
-        flag, equals, value = word.partition("=")
-        if not equals and words:  # this may be the value of the word before
-            flag, value = words[-1], word
-        flag = flag.replace("_", "-")
-        if flag not in switches or value.lower() not in (*SWITCH_ON, *SWITCH_OFF, "none"):
-            words.append(word)
-            continue
-
-        if not equals:
-            words.pop()
-        if value.lower() in SWITCH_ON:
-            words.append(flag)
-        elif value.lower() in SWITCH_OFF:  # and None leaves the default
-            words.append(flag.replace("--", "--no-", 1))
-    return words
-
-
-def show_help() -> None:
-    """--help, with a box for each `# --- title` in Args."""
-    first, *sections = re.split(r"(?m)^    # --- (.+)$", inspect.getsource(Args))
-    boxes = []
-    for title, source in [("own", first), *zip(sections[::2], sections[1::2])]:
-        names = re.findall(r"(?m)^    (\w+):", source)
-        others = [
-            (flag.name, Annotated[Any, tyro.conf.Suppress], None) for flag in fields(Args) if flag.name not in names
-        ]
-        box = make_dataclass("Box", others, bases=(Args,), namespace={"__doc__": " "})
-        boxes.append((re.sub(r"\W", "_", title), Annotated[box, tyro.conf.OmitArgPrefixes]))
-    tyro.cli(make_dataclass("Flags", boxes), args=["--help"], description=__doc__, registry=flag_registry())
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
     """With --resume, the run's settings take the place of the defaults."""
-    words = spell_switches(sys.argv[1:] if argv is None else argv)
-    if "--help" in words or "-h" in words:
-        show_help()
-    args = tyro.cli(Args, args=words, registry=flag_registry())
+    command = shlex.join(sys.argv[1:] if argv is None else argv)
+    command = re.sub(r"(?i)(?<!\S)--([\w-]+)[= ]true(?!\S)", r"--\1", command)  # as in CleanRL's `--track True`
+    command = re.sub(r"(?i)(?<!\S)--([\w-]+)[= ]false(?!\S)", r"--no-\1", command)  # or wandb's `--norm_adv=False`
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(flag_reader)
+    args = tyro.cli(Args, args=shlex.split(command), registry=registry, description=__doc__)
     if args.resume is None:
         return args
-    config = read_run(args.resume)["config"]
-    require_own_script(config, local_folder(args.resume))  # even if the run has yet to train anything
-    defaults = replace(saved_args(config), run_dir=args.resume)
-    return tyro.cli(Args, args=words, default=defaults, registry=flag_registry())
-
-
-def explain(error: Exception) -> str | None:
-    """One line for a failure of the machine. Any other error keeps its traceback."""
-    if isinstance(error, RunError | gym.error.Error):
-        return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"cannot write the run folder: {error}. Any earlier checkpoint is intact."
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-        return "out of memory. Lower --num-envs, --buffer-size or --hidden-size, or give the env fewer states."
-    return None
+    saved = checked(Args, read_checkpoint(args.resume, args.edited)["config"]["settings"] | {"run_dir": None})
+    return tyro.cli(Args, args=shlex.split(command), registry=registry, default=saved)
 
 
 def main() -> None:
     try:
         train(parse_args())
-    except KeyboardInterrupt as stop:
-        for stream in (1, 2):  # or Python's last flush, into a pipe that is gone, would replace the exit status
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        sys.exit(128 + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT))
     except Exception as error:
-        explanation = explain(error)
-        if explanation is None:
-            raise
-        sys.exit(f"error: {explanation}")
+        if isinstance(error, OSError) or type(error).__name__ == "RunError":  # gymnasium_games.py has its own
+            sys.exit(f"error: {error}")
+        raise
 
 
 if __name__ == "__main__":
