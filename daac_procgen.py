@@ -3,7 +3,7 @@
 # dependencies = [
 #     "procgen==0.10.7; python_version < '3.11'", "procgen-mirror==0.10.7; python_version >= '3.11'",
 #     "filelock>=3.13", "imageio>=2.34", "numpy>=1.26,<2", "pydantic>=2.8", "tensorboard>=2.18",
-#     "torch>=2.11,<2.14", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.19",
+#     "torch>=2.11,<2.14", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.19", "gymnasium>=1.3",
 # ]
 # ///
 """DAAC (Raileanu and Fergus, 2021) on Procgen: a policy network that predicts advantages, and a separate critic.
@@ -43,11 +43,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import filelock
 import imageio.v3 as imageio
 import numpy as np
-import pydantic
 import torch
 import torch.nn.functional as F
 import tyro
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
@@ -609,8 +608,8 @@ def require(condition: Any, problem: str) -> None:
 def checked(kind: Any, value: Any, name: str = "") -> Any:
     """`value` as that type, and within its limits. A field of a dataclass is refused by its flag."""
     try:
-        return pydantic.TypeAdapter(kind).validate_python(value)
-    except pydantic.ValidationError as error:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
         first = error.errors()[0]
         name = name or f"--{first['loc'][0]}".replace("_", "-")
         raise RunError(f"{name} {first['input']}: {first['msg']}") from None
@@ -700,8 +699,8 @@ def make_task(args: Args, start_level: int = 0, num_levels: int = 0, **options: 
 
     mode = str(options.pop("distribution_mode", args.distribution_mode)).lower()
     games = ENV_NAMES if args.env_id == "all" else list(dict.fromkeys(args.env_id.split(",")))
-    choices = GAMES_WITH_MODE.get(mode, [])
-    require(set(games) <= set(choices), f"--env-id {args.env_id}: the games with distribution mode {mode}: {choices}")
+    choices = GAMES_WITH_MODE[checked(Args.__annotations__["distribution_mode"], mode, "distribution_mode")]
+    require(set(games) <= set(choices), f"--env-id {args.env_id}: in {mode} mode, the games are {', '.join(choices)}")
     for count in (args.num_envs, args.num_test_envs):
         require(count % len(games) == 0, f"--num-envs and --num-test-envs must be multiples of the {len(games)} games")
     require(not (args.max_episode_steps or args.frame_max), "Procgen takes no --max-episode-steps or --frame-max")
@@ -741,12 +740,8 @@ class ProcgenGames:
             self.load_state_dict(states)
         self.spaces = Spaces(self.observe().frames.shape[1:], self.instances[0].ac_space.eltype.n)
 
-    def split(self, rows: Any) -> Iterator[tuple[ProcgenGym3Env, Any]]:
-        first = self.instances[0].num
-        return zip(self.instances, (rows[:first], rows[first:]))
-
     def act(self, actions: np.ndarray) -> None:
-        for instance, share in self.split(actions):
+        for instance, share in zip(self.instances, np.split(actions, [self.instances[0].num])):
             instance.act(share)
 
     def observe(self) -> Observation:
@@ -763,8 +758,9 @@ class ProcgenGames:
         return [torch.frombuffer(bytearray(state), dtype=torch.uint8) for state in states]
 
     def load_state_dict(self, states: list[Tensor]) -> None:
-        for instance, share in self.split(states):
-            instance.set_state([state.numpy().tobytes() for state in share])
+        waiting = iter(states)
+        for instance in self.instances:
+            instance.set_state([state.numpy().tobytes() for state in itertools.islice(waiting, instance.num)])
 
 
 def make_games(args: Args, seed: int) -> ProcgenGames:
@@ -898,7 +894,7 @@ def replayed(step: Callable, every: int) -> Callable:
 
 def validate(given: Args) -> Args:
     """A tidied copy of the settings. Those that cannot work are refused."""
-    args = checked(Args, vars(given))
+    args = checked(Args, {name: str(x) if isinstance(x, Path) else x for name, x in vars(given).items()})
     env_id = args.env_id.replace(" ", "")
     args.env_id = gymnasium_games().registered_id(env_id) if is_gymnasium(env_id) else env_id.lower()
     tasks_of(args)
@@ -958,13 +954,13 @@ def restore(live: Any, saved: Any, device: torch.device) -> Any:
         vars(live).update(restore(vars(live), saved, device))
     elif hasattr(live, "load_state_dict"):
         live.load_state_dict(restore(None, saved, torch.device("cpu")))
-    elif isinstance(saved, Tensor) and isinstance(live, Tensor):  # which an optimizer may hold
+    elif isinstance(live, Tensor) and live.requires_grad:  # which an optimizer may hold
         live.data = saved.to(live.device)
     elif type(saved) in (list, tuple):
         known = itertools.chain(live or [], itertools.repeat(None))
         return type(saved)(restore(old, item, device) for old, item in zip(known, saved))
     elif type(saved) not in (dict, OrderedDict):
-        return saved.to(device) if isinstance(saved, Tensor) else saved
+        return saved.to(getattr(live, "device", device)) if isinstance(saved, Tensor) else saved
     elif list(saved) == ["numpy"]:
         return saved["numpy"].numpy()[()]
     elif list(saved) == ["deque"]:
@@ -1099,6 +1095,7 @@ class Run(contextlib.ExitStack):
     def resume(self) -> None:
         saved = read_checkpoint(self.folder, self.args.edited)
         old, new = saved["config"], self.config
+        require(old["algorithm"] == ALGORITHM, f"{self.folder} is a run of {old['algorithm']}. Use --init-from.")
         self.require_settings(old, new["settings"].keys() - FREE_FLAGS, f"{self.folder} has other settings")
         if old["settings"].get("anneal_lr"):
             self.require_settings(old, ["total_timesteps"], "--anneal-lr fixes a run's length, so use --init-from")
@@ -1207,7 +1204,7 @@ def add_scalars(writer: SummaryWriter, row: Metrics) -> None:
 
 def make_config(args: Args, agent: Agent, loss: str) -> dict[str, Any]:
     """It holds --bf16 and --compile as they were given, so that the next machine settles its own."""
-    as_json = pydantic.TypeAdapter(Args).dump_python
+    as_json = TypeAdapter(Args).dump_python
     options = {"env_options": args.env_options, "test_env_options": args.test_env_options}  # a tuple stays one
     return {
         "format_version": FORMAT_VERSION,
@@ -1251,10 +1248,13 @@ def open_run(given: Args, agents: list[Agent], loss: str, also: Iterable[str] = 
         print(f"Loss: {loss}\nDevice: {config['device']}, {config['path']}")
         print(f"Run folder: {folder}, from step {run.step:,}", flush=True)
         run.open_displays()
-        for number in map(signal.Signals.__getitem__, STOP_SIGNALS):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
-                run.callback(signal.signal, number, signal.signal(number, run.stop_soon))
+        with contextlib.suppress(ValueError):  # only the main thread can catch signals
+            for number in map(signal.Signals.__getitem__, STOP_SIGNALS):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                    run.callback(signal.signal, number, signal.signal(number, run.stop_soon))
         yield run
+        if run.remaining_iterations():  # the loop was left early
+            run.save()
     late = [row for row in csv.DictReader(io.StringIO(run.metrics)) if int(row["global_step"]) > 0.9 * run.step]
     print(f"Finished {run.step:,} steps. In the last tenth: {summary(late, also)}. Run folder: {folder}")
 
@@ -1280,7 +1280,7 @@ def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.
     Spec = tyro.constructors.PrimitiveConstructorSpec
     if info.type is int:
         return Spec(1, "INT", lambda words: literal(words[0]), lambda x: type(x) is int, lambda x: [str(x)])
-    if get_origin(info.type) is Literal and all(str(choice).islower() for choice in get_args(info.type)):
+    if get_origin(info.type) is Literal and all(re.fullmatch("[a-z][a-z0-9-]*", str(x)) for x in get_args(info.type)):
         choices = "{" + ",".join(get_args(info.type)) + "}"
         return Spec(1, choices, lambda words: words[0].lower().replace("_", "-"), bool, lambda x: [x])
     if info.type == Options:
