@@ -56,6 +56,22 @@ def replace_file(path: Path, content: str | dict[str, Any], version: int) -> Non
     partial.replace(path)
 
 
+def new_script(run_dir: Path, config: dict[str, Any], edited: Path | None) -> tuple[str, str]:
+    """Its name and text. A released script's run goes to an edited one only under that script's own name."""
+    name = successor(config)
+    if edited and name in (None, edited.name):
+        source = read_source(edited)
+        marks = [f"FORMAT_VERSION = {FORMAT_VERSION}", f'ALGORITHM = "{config["algorithm"]}"']
+        require(all(mark in source for mark in marks), f"{run_dir} needs a script with {' and '.join(marks)}")
+        return edited.name, source
+    if name is None:
+        fix = "To convert it, make its edit in a copy of today's script, and add --edited COPY.py"
+        raise UserError(f"{run_dir} is not a run of a released script. It still resumes with its own. {fix}")
+    source = todays_source(name)
+    require(shipped_name(sha256(source)), f"{name} has been edited. To use it anyway, add --edited {name}")
+    return name, source
+
+
 def describe_env(config: dict[str, Any], trust: bool) -> None:
     task = config["tasks"]["train"]
     module = task["env_id"].rpartition(":")[0]
@@ -75,14 +91,7 @@ def upgrade(run_dir: Path, edited: Path | None, trust: bool) -> str:
     if version == FORMAT_VERSION:
         return f"{run_dir} needs no upgrade."
 
-    name = edited.name if edited else successor(old)
-    if name is None:
-        fix = "To convert it, make its edit in a copy of today's script, and add --edited COPY.py"
-        raise UserError(f"{run_dir} is not a run of a released script. It still resumes with its own. {fix}")
-    source = read_source(edited) if edited else todays_source(name)
-    require(edited or shipped_name(sha256(source)), f"{name} has been edited. To use it anyway, add --edited {name}")
-    require(f"FORMAT_VERSION = {FORMAT_VERSION}" in source, f"{edited} is not a copy of one of today's scripts")
-
+    name, source = new_script(run_dir, old, edited)
     versions = [*old["script_versions"], sha256(source)]
     config = old | {"format_version": FORMAT_VERSION, "script": name, "script_versions": versions}
     if version < 4 and "tasks" in config and not config["tasks"]["train"]["distribution_mode"]:
@@ -104,7 +113,7 @@ def upgrade(run_dir: Path, edited: Path | None, trust: bool) -> str:
     for path, content in files.items():  # only now, so that a run that is refused stays as it was
         replace_file(path, content, version)
     command = shlex.join(["python", str(run_dir / "script.py"), "--resume", str(run_dir)])
-    return f"{run_dir} is now a run of today's {name}. It resumes with that, or with: {command}"
+    return f"{run_dir} is now a run of {name}. It resumes with that, or with: {command}"
 
 
 def main(args: Args) -> None:

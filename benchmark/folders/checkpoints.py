@@ -79,8 +79,8 @@ def pixel_agent(agent: Record, settings: Record) -> Record:
         group = {"params": list(range(count)), "lr": settings["learning_rate"], "share": 1.0}
         group |= {"betas": (0.9, 0.999), "eps": 1e-5, "weight_decay": 0, "fused": True}
         agent["optimizers"][index] = {"state": state, "param_groups": [group]}
-    if not all(optimizer["state"] for optimizer in agent.get("optimizers", [])):  # before their first step
-        del agent["optimizers"]
+    if not any(optimizer["state"] for optimizer in agent.get("optimizers", [])):  # a run that has trained nothing
+        agent.pop("optimizers", None)
     return agent
 
 

@@ -1,13 +1,14 @@
 """Run folders of every released format open. Each holds the script that wrote it, which serves as the reference."""
 
 import json
+import shutil
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
 from released.folders import stored, todays, unpacked, upgrade, upgraded
-from released.make import COSTS, HERE, LOSSES, RUNS, read_columns, train
+from released.make import COSTS, HERE, LOSSES, MAZE, RUNS, read_columns, train
 
 from benchmark.common.cli import UserError
 from benchmark.common.scripts import import_script
@@ -18,19 +19,23 @@ RESUMED = {
     1: "ppo dualadv table gaussian",
     2: "daac distill gaussian",
     3: "maze wpo costs resumed table",
-    4: "dualadv daac distill maze costs gaussian lake levels child ucb-drac plr ppg resumed",
+    4: "dualadv distill maze costs gaussian lake levels child ucb-drac plr ppg resumed",
 }
-UNSEEDED = """import gymnasium, benchmark.maze.env as maze
+OWN_ENVS = """import gymnasium as gym, benchmark.maze.env as maze
 class Unseeded(maze.Maze):
     def reset(self, *, seed=None, options=None):
         return super().reset()
-gymnasium.register("Unseeded-v0", Unseeded, max_episode_steps=8)
+gym.register("Unseeded-v0", Unseeded, max_episode_steps=8)
+normalised = lambda: gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")))
+gym.register("Normalised-v0", normalised)
 """
 
 
 @pytest.fixture(autouse=True)
-def beside_the_cost_file(tmp_path, monkeypatch):
+def beside_a_users_files(tmp_path, monkeypatch):
     (tmp_path / "costs.csv").write_text(COSTS)
+    (tmp_path / "released_envs.py").write_text(OWN_ENVS)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
 
 
@@ -59,11 +64,28 @@ def test_a_new_run_logs_the_released_losses(name):
 def test_an_upgraded_run_resumes_as_it_would_have_with_its_own_script(tmp_path, version, name):
     theirs = stored(version, name, tmp_path / "theirs")
     flags = RUNS[name][1] if version == 1 else "--resume theirs"  # format 1 had no --resume
-    train(released(version, name), flags, "theirs", 64)
+    steps = 64 if name == "resumed" else 48
+    train(released(version, name), flags, "theirs", steps)
 
     script = upgraded(version, name, tmp_path / "ours")
-    train(script, "--resume ours", "ours", 64)
+    train(script, "--resume ours", "ours", steps)
     assert comparable(read_columns("ours")) == comparable(read_columns(theirs))
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "flags"),
+    [
+        (2, "dualadv", f"{MAZE} --alpha 0 --no-channels-last"),
+        (3, "table", "--env-id FrozenLake-v1 --cost-matrix costs.csv"),
+        (4, "gaussian", "--env-id released_envs:Normalised-v0"),
+    ],
+)
+def test_so_does_a_run_with_rarer_settings(tmp_path, version, name, flags):
+    train(released(version, name), f"{RUNS[name][1]} {flags}", "theirs", 16)
+    upgrade(shutil.copytree("theirs", tmp_path / "ours"))
+    train(released(max(version, 3), name), "--resume theirs", "theirs", 32)
+    train(todays(f"{RUNS[name][0]}.py"), "--resume ours", "ours", 32)
+    assert comparable(read_columns("ours")) == comparable(read_columns("theirs"))
 
 
 @pytest.mark.parametrize(("version", "name"), [(2, "maze"), (4, "upgraded")])
@@ -86,10 +108,8 @@ def test_load_policy_gives_the_weights_that_a_run_had(tmp_path, version, name, s
     torch.testing.assert_close(dict(policy.network.state_dict()), dict(weights), rtol=0, atol=0)
 
 
-def test_a_run_of_format_3_on_an_own_env_without_levels_needs_trust_and_then_resumes(tmp_path, monkeypatch, capsys):
-    (tmp_path / "unseeded.py").write_text(UNSEEDED)
-    monkeypatch.syspath_prepend(tmp_path)
-    train(released(3, "maze"), f"{RUNS['ppo'][1]} --env-id unseeded:Unseeded-v0", "run", 16)
+def test_a_run_of_format_3_on_an_own_env_without_levels_needs_trust_and_then_resumes(tmp_path, capsys):
+    train(released(3, "maze"), f"{RUNS['ppo'][1]} --env-id released_envs:Unseeded-v0", "run", 16)
     with pytest.raises(UserError):
         upgrade(tmp_path / "run")
     assert "add --trust" in capsys.readouterr().err

@@ -120,6 +120,9 @@ def test_a_run_of_an_edited_copy_goes_on_alike_with_its_own_script_and_with_a_ne
     copy = tmp_path / "mine.py"
     copy.write_text("from collections import Counter\n" + edit_source(todays_source("ppo_procgen.py"), EDITS))
     ours = stored(4, "edited", tmp_path / "ours")
-    upgrade(ours, edited=copy)
+    stock = stored(4, "child", tmp_path / "stock")
+    upgrade(ours, stock, edited=copy)
+    assert read_config(stock)["script"] == "ppo_procgen.py"
+
     train(import_script(copy), f"--resume {ours}", ours, 64)
     assert read_columns(ours) == read_columns(theirs)

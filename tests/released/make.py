@@ -5,13 +5,13 @@ git archive 54d0892 --prefix=release/ | tar -x && cd release && PYTHONPATH=. pyt
 Earlier versions of this file wrote format 1 from db2452e, format 2 from 60b4625, and format 3 from 453f439.
 """
 
-import csv
 import json
 import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from benchmark.common.scripts import import_script
@@ -84,10 +84,9 @@ def train(script, flags, folder, steps):
 
 def read_columns(folder):
     """metrics.csv by column, without those of the clock. An empty cell is None."""
-    with open(Path(folder, "metrics.csv")) as file:
-        rows = list(csv.DictReader(file))
-    names = [name for name in rows[0] if name not in ("sps", "elapsed_seconds", "cpu_seconds")]
-    return {name: [float(row[name]) if row[name] else None for row in rows] for name in names}
+    table = pd.read_csv(Path(folder, "metrics.csv"), dtype=float, float_precision="round_trip")
+    table = table.drop(columns=["sps", "elapsed_seconds", "cpu_seconds"], errors="ignore")
+    return table.replace({np.nan: None}).to_dict("list")
 
 
 def shrink(state):
