@@ -110,8 +110,10 @@ def sync_recipes(edited: dict[str, Path]) -> None:
         base = read(ROOT / base_name)
         problem = f"{name} has other support than {base_name}. Write it anew, and edit only above the divider."
         require(halves(source)[1] == halves(base)[1], problem)
-        lines = [text.splitlines(keepends=True) for text in (base, source)]
-        write(patch_path(method), "".join(difflib.unified_diff(*lines, f"a/{base_name}", f"b/{base_name}")))
+        old_lines = base.splitlines(keepends=True)
+        new_lines = source.splitlines(keepends=True)
+        patch = difflib.unified_diff(old_lines, new_lines, f"a/{base_name}", f"b/{base_name}")
+        write(patch_path(method), "".join(patch))
 
 
 def lint() -> bool:
