@@ -42,12 +42,11 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 import filelock
 import gymnasium as gym
 import numpy as np
-import pydantic
 import torch
 import torch.nn.functional as F
 import tyro
 from gymnasium import spaces
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from torch import Tensor, nn
 from torch.distributions import Normal
 from torch.utils.tensorboard import SummaryWriter
@@ -295,11 +294,8 @@ def scheduled_beta(args: Args, iteration: int, last_beta: float) -> float | None
 def improve(problem: Problem, beta: float | None, args: Args) -> Step:
     """The closed-form update of --algo: at the given β, or at the β that meets δ."""
     assert args.delta is not None
-    step_at = {
-        "wpo": partial(wpo_step, problem),
-        "spo": partial(spo_step, problem, sinkhorn_lambda=args.sinkhorn_lambda),
-        "kl": partial(kl_step, problem),
-    }[args.algo]
+    forms: Any = {"wpo": wpo_step, "spo": partial(spo_step, sinkhorn_lambda=args.sinkhorn_lambda), "kl": kl_step}
+    step_at = partial(forms[args.algo], problem)
     step = bisect(step_at, problem.advantages, args.delta) if beta is None else step_at(beta)
     return Step(step.probs, float(step.distance), float(step.beta))
 
@@ -591,11 +587,9 @@ def collect_rollout(agent: Agent, args: Args) -> tuple[Batch, Metrics]:
 
 def remember(agent: Agent, batch: Batch, args: Args) -> Batch:
     """The steps to learn from: the newest --buffer-size for the replay critic, and otherwise the last rollout."""
-    if agent.replay and args.advantage == "q":
-        kept = args.buffer_size // args.num_envs
-        agent.replay = [torch.cat(pair)[-kept:] for pair in zip(agent.replay, batch)]
-    else:
-        agent.replay = list(batch)
+    kept = args.buffer_size // args.num_envs if args.advantage == "q" else args.num_steps
+    earlier = agent.replay or [column[:0] for column in batch]
+    agent.replay = [torch.cat(pair)[-kept:] for pair in zip(earlier, batch)]
     return Batch(*agent.replay)
 
 
@@ -823,8 +817,8 @@ def require(condition: Any, problem: str) -> None:
 def checked(kind: Any, value: Any, name: str = "") -> Any:
     """`value` as that type, and within its limits. A field of a dataclass is refused by its flag."""
     try:
-        return pydantic.TypeAdapter(kind).validate_python(value)
-    except pydantic.ValidationError as error:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
         first = error.errors()[0]
         name = name or f"--{first['loc'][0]}".replace("_", "-")
         raise RunError(f"{name} {first['input']}: {first['msg']}") from None
@@ -863,11 +857,12 @@ def make_env(env_id: str, options: Options) -> gym.Env:
 
 def env_version(env_id: str, env: gym.Env) -> dict[str, str]:
     """Hashes of the user's own modules that the id names or that define the env, and of those imported beside them."""
-    files = {name: Path(getattr(module, "__file__", None) or "") for name, module in list(sys.modules.items())}
-    own = {name for name, file in files.items() if file.suffix == ".py" and "/python3" not in str(file)}
+    modules = {name: x for name, x in list(sys.modules.items()) if name != __name__ and not name.endswith("main__")}
+    files = {name: Path(getattr(module, "__file__", None) or "") for name, module in modules.items()}
+    own = {name for name, file in files.items() if file.suffix == ".py" and "/python3." not in str(file)}
     roots = own & {env_id.rpartition(":")[0], type(env.unwrapped).__module__}
     beside = {name for root in roots for name in own if files[name].is_relative_to(files[root].parent)}
-    names = (roots | {name for name in beside if files[name].stem != "__init__"}) - {__name__, "__main__"}
+    names = roots | {name for name in beside if files[name].stem != "__init__"}
     return {name: hashlib.sha256(files[name].read_bytes()).hexdigest() for name in sorted(names)}
 
 
@@ -928,7 +923,7 @@ class Envs:
 
 def prepare(given: Args) -> tuple[Args, torch.device]:
     """A checked copy of the settings, with the defaults that its env decides, and the device."""
-    args = checked(Args, vars(given))
+    args = checked(Args, {name: str(x) if isinstance(x, Path) else x for name, x in vars(given).items()})
     args.env_id = registered_id(args.env_id)
     require(not re.match(r"\w+://|\s*$", str(args.run_dir)), f"--run-dir {args.run_dir!r} is not a local folder")
     with env_of(args) as env, env_of(args, **args.test_env_options):
@@ -948,11 +943,11 @@ NUMBER = re.compile(r"(?![1-9]\d{0,2},\d{3}$)(\d+[.,]?\d*|\.\d+)([eE][-+]?\d\d?)
 
 
 def numeric_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
-    """The cells of each line that is mostly numbers, by the line's number. So titles, names and notes are left out."""
+    """The cells of each line that is at least half numbers, by line number. That leaves out titles, names and notes."""
     rows = {}
     for number, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
         cells = [cell.strip() for cell in row]
-        if len(list(filter(NUMBER.fullmatch, cells))) > max(1, len(cells) / 2):
+        if len(list(filter(NUMBER.fullmatch, cells))) >= max(2, len(cells) / 2):
             rows[number] = cells
     return rows
 
@@ -966,7 +961,7 @@ def read_costs(path: str) -> list[list[float]]:
     except (OSError, UnicodeError, csv.Error) as error:
         raise RunError(f"the cost file {path} cannot be read as a table in UTF-8 text: {error}") from error
     require(rows, f"{path} holds no row of costs")
-    header = list(filter(NUMBER.fullmatch, rows[min(rows)]))
+    header = list(itertools.dropwhile(lambda cell: not NUMBER.fullmatch(cell), rows[min(rows)]))
     counted = list(map(str, range(len(rows))))
     if header in (counted[:-1], counted[1:]):  # it numbers the actions
         del rows[min(rows)]
@@ -975,14 +970,14 @@ def read_costs(path: str) -> list[list[float]]:
 
     matrix = []
     for i, (number, cells) in enumerate(rows.items()):
-        place = f"{path}, line {number}, row {i + 1} of {len(rows)}"
-        require(len(cells) == len(rows[min(rows)]), f"{place}: the first row has another number of entries")
-        require(len(cells) >= len(rows), f"{place}: too few costs for a square. Start a note or a total with #.")
+        place = f"{path} has {len(rows)} rows of numbers (a note or a total must start with #), and in line {number}"
+        require(len(cells) == len(rows[min(rows)]), f"{place} there are more or fewer entries than in line {min(rows)}")
+        require(len(cells) >= len(rows), f"{place} there are only {len(cells)} entries")
         costs = cells[-len(rows) :]
         for cost in costs:
-            require(NUMBER.fullmatch(cost), f"{place}: {cost!r:.40} is not a cost. Write one like 0, 1.5 or 1500.")
+            require(NUMBER.fullmatch(cost), f"{place}, {cost!r:.40} is not a cost. Write one like 0, 1.5 or 1500.")
         matrix.append([float(cost.replace(",", ".")) for cost in costs])
-        require(matrix[i][i] == 0, f"{place}: the table must be square with 0 on its diagonal, not {costs[i]}")
+        require(matrix[i][i] == 0, f"{place} the diagonal must be 0, not {costs[i]}")
     return matrix
 
 
@@ -999,7 +994,7 @@ def costs_of_file(path: str, args: Args) -> dict[str, list[list[float]]]:
 
 def file_cost(file_costs: dict[str, list[list[float]]], size: int) -> Tensor:
     [(path, matrix)] = file_costs.items()
-    require(len(matrix) == size, f"{path} has {len(matrix)} rows of costs, but the env has {size} actions")
+    require(len(matrix) == size, f"{path} has {len(matrix)} whole rows of costs, but the env has {size} actions")
     return torch.tensor(matrix, dtype=torch.float64)
 
 
@@ -1034,13 +1029,13 @@ def restore(live: Any, saved: Any, device: torch.device) -> Any:
         vars(live).update(restore(vars(live), saved, device))
     elif hasattr(live, "load_state_dict"):
         live.load_state_dict(restore(None, saved, torch.device("cpu")))
-    elif isinstance(saved, Tensor) and isinstance(live, Tensor):  # which an optimizer may hold
+    elif isinstance(live, Tensor) and live.requires_grad:  # which an optimizer may hold
         live.data = saved.to(live.device)
     elif type(saved) in (list, tuple):
         known = itertools.chain(live or [], itertools.repeat(None))
         return type(saved)(restore(old, item, device) for old, item in zip(known, saved))
     elif type(saved) not in (dict, OrderedDict):
-        return saved.to(device) if isinstance(saved, Tensor) else saved
+        return saved.to(getattr(live, "device", device)) if isinstance(saved, Tensor) else saved
     elif list(saved) == ["numpy"]:
         return saved["numpy"].numpy()[()]
     elif list(saved) == ["deque"]:
@@ -1100,7 +1095,7 @@ class Policy:
         require(sizes[0] == sizes[1], f"with {options}, the env has other observations or actions than in training")
         set_statistics(env, self.statistics)
         while isinstance(layer, gym.Wrapper):
-            layer.update_running_mean = False
+            layer.set_wrapper_attr("update_running_mean", False)
             layer = layer.env
         self.needs_its_env = False
         return env
@@ -1159,6 +1154,7 @@ class Run(contextlib.ExitStack):
     def resume(self) -> None:
         saved = read_checkpoint(self.folder, self.args.edited)
         old, new = saved["config"], self.config
+        require(old["algorithm"] == ALGORITHM, f"{self.folder} is a run of {old['algorithm']}")
         for name in new["settings"].keys() - FREE_FLAGS:
             was = old["settings"].get(name, new["defaults"][name])  # a flag that is newer than the run had its default
             require(was == new["settings"][name], f"{self.folder} has other settings: {name} was {was!s:.99}")
@@ -1288,10 +1284,13 @@ def open_run(agent: Agent, loss: str) -> Iterator[Run]:
         write_file(folder / "metrics.csv", run.metrics)
         print(f"Loss: {loss}\nDevice: {config['device']}\nRun folder: {folder}, from step {run.step:,}", flush=True)
         run.open_displays()
-        for number in map(signal.Signals.__getitem__, STOP_SIGNALS):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
-                run.callback(signal.signal, number, signal.signal(number, run.stop_soon))
+        with contextlib.suppress(ValueError):  # only the main thread can catch signals
+            for number in map(signal.Signals.__getitem__, STOP_SIGNALS):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                    run.callback(signal.signal, number, signal.signal(number, run.stop_soon))
         yield run
+        if run.remaining_iterations():  # the loop was left early
+            run.save()
 
 
 # ------------------------------------------------------------------------------------------------- the command line
@@ -1315,7 +1314,7 @@ def flag_reader(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.
     Spec = tyro.constructors.PrimitiveConstructorSpec
     if info.type is int:
         return Spec(1, "INT", lambda words: literal(words[0]), lambda x: type(x) is int, lambda x: [str(x)])
-    if get_origin(info.type) is Literal and all(str(choice).islower() for choice in get_args(info.type)):
+    if get_origin(info.type) is Literal and all(re.fullmatch("[a-z][a-z0-9-]*", str(x)) for x in get_args(info.type)):
         choices = "{" + ",".join(get_args(info.type)) + "}"
         return Spec(1, choices, lambda words: words[0].lower().replace("_", "-"), bool, lambda x: [x])
     if info.type == Options:

@@ -725,11 +725,11 @@ NUMBER = re.compile(r"(?![1-9]\d{0,2},\d{3}$)(\d+[.,]?\d*|\.\d+)([eE][-+]?\d\d?)
 
 
 def numeric_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
-    """The cells of each line that is mostly numbers, by the line's number. So titles, names and notes are left out."""
+    """The cells of each line that is at least half numbers, by line number. That leaves out titles, names and notes."""
     rows = {}
     for number, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
         cells = [cell.strip() for cell in row]
-        if len(list(filter(NUMBER.fullmatch, cells))) > max(1, len(cells) / 2):
+        if len(list(filter(NUMBER.fullmatch, cells))) >= max(2, len(cells) / 2):
             rows[number] = cells
     return rows
 
@@ -743,7 +743,7 @@ def read_costs(path: str) -> list[list[float]]:
     except (OSError, UnicodeError, csv.Error) as error:
         raise RunError(f"the cost file {path} cannot be read as a table in UTF-8 text: {error}") from error
     require(rows, f"{path} holds no row of costs")
-    header = list(filter(NUMBER.fullmatch, rows[min(rows)]))
+    header = list(itertools.dropwhile(lambda cell: not NUMBER.fullmatch(cell), rows[min(rows)]))
     counted = list(map(str, range(len(rows))))
     if header in (counted[:-1], counted[1:]):  # it numbers the actions
         del rows[min(rows)]
@@ -752,14 +752,14 @@ def read_costs(path: str) -> list[list[float]]:
 
     matrix = []
     for i, (number, cells) in enumerate(rows.items()):
-        place = f"{path}, line {number}, row {i + 1} of {len(rows)}"
-        require(len(cells) == len(rows[min(rows)]), f"{place}: the first row has another number of entries")
-        require(len(cells) >= len(rows), f"{place}: too few costs for a square. Start a note or a total with #.")
+        place = f"{path} has {len(rows)} rows of numbers (a note or a total must start with #), and in line {number}"
+        require(len(cells) == len(rows[min(rows)]), f"{place} there are more or fewer entries than in line {min(rows)}")
+        require(len(cells) >= len(rows), f"{place} there are only {len(cells)} entries")
         costs = cells[-len(rows) :]
         for cost in costs:
-            require(NUMBER.fullmatch(cost), f"{place}: {cost!r:.40} is not a cost. Write one like 0, 1.5 or 1500.")
+            require(NUMBER.fullmatch(cost), f"{place}, {cost!r:.40} is not a cost. Write one like 0, 1.5 or 1500.")
         matrix.append([float(cost.replace(",", ".")) for cost in costs])
-        require(matrix[i][i] == 0, f"{place}: the table must be square with 0 on its diagonal, not {costs[i]}")
+        require(matrix[i][i] == 0, f"{place} the diagonal must be 0, not {costs[i]}")
     return matrix
 
 
@@ -776,7 +776,7 @@ def costs_of_file(path: str, args: Args) -> dict[str, list[list[float]]]:
 
 def file_cost(file_costs: dict[str, list[list[float]]], size: int) -> Tensor:
     [(path, matrix)] = file_costs.items()
-    require(len(matrix) == size, f"{path} has {len(matrix)} rows of costs, but the env has {size} actions")
+    require(len(matrix) == size, f"{path} has {len(matrix)} whole rows of costs, but the env has {size} actions")
     return torch.tensor(matrix, dtype=torch.float64)
 
 

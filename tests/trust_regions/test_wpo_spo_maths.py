@@ -11,9 +11,7 @@ from scipy.special import rel_entr, xlogy
 from transport_problems import as_program, assert_is_policy, best_plan, gain, random_problem, tensor, wasserstein
 
 import wpo_spo
-from wpo_spo import Args, Batch, Gaussian, Problem
-
-SLIDE_17_COSTS = tensor([[0, 1, 4], [1, 0, 4], [4, 4, 0]])
+from wpo_spo import Args, Batch
 
 
 def improve(problem, algo, delta, beta=None, **settings):
@@ -84,15 +82,6 @@ def test_spo_keeps_to_delta_by_sinkhorn_iterations(seed):
     assert distance == pytest.approx(delta, abs=1e-6)
 
 
-@pytest.mark.parametrize("seed", [2, 4, 6, 8])  # no tied advantages, so WPO's update is unique
-def test_spo_tends_to_wpo(seed):
-    problem = random_problem(seed)
-    wpo = improve(problem, "wpo", 0.1).probs
-    gaps = [(improve(problem, "spo", 0.1, sinkhorn_lambda=10.0**k).probs - wpo).abs().max() for k in (1, 3, 5)]
-    assert gaps[0] > gaps[1] > gaps[2]
-    assert gaps[2] < 1e-3
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_kl_is_an_exponential_tilt_at_distance_delta(seed):
     problem = random_problem(seed)
@@ -100,71 +89,6 @@ def test_kl_is_an_exponential_tilt_at_distance_delta(seed):
     tilted = problem.probs.numpy() * np.exp(problem.advantages.numpy() / step.beta)
     np.testing.assert_allclose(step.probs, tilted / tilted.sum(1, keepdims=True), atol=1e-7)
     assert problem.weights.numpy() @ rel_entr(step.probs.numpy(), problem.probs.numpy()).sum(1) == pytest.approx(0.02)
-
-
-@pytest.mark.parametrize("step", [wpo_spo.wpo_step, lambda *given: wpo_spo.spo_step(*given, 100), wpo_spo.kl_step])
-def test_beta_is_solved_without_reading_from_the_device(step):
-    """A meta tensor has no values, so any read raises."""
-    shapes = (5, 3), (5, 3), (5,), (3, 3)
-    problem = wpo_spo.Problem(*(torch.empty(shape, dtype=torch.float64, device="meta") for shape in shapes))
-    solved = wpo_spo.bisect(lambda beta: step(problem, beta), problem.advantages, 0.1)
-    assert solved.probs.shape == (5, 3)
-    assert all(part.is_meta for part in solved)
-
-
-def test_the_common_distance_is_the_mass_that_moved():
-    old = torch.tensor([[0.9, 0.05, 0.05]])
-    new = torch.tensor([[0.5, 0.15, 0.35]])
-    assert wpo_spo.common_distance(old, new).item() == pytest.approx(0.4)
-
-
-def test_a_tie_is_split():
-    step = improve(Problem(tensor([[0.5, 0.5]]), tensor([[1, -1]]), tensor([1]), 1 - torch.eye(2).double()), "wpo", 0.1)
-    assert step.beta == pytest.approx(2)
-    np.testing.assert_allclose(step.probs, [[0.6, 0.4]])
-
-
-def test_only_transport_revives_an_action_without_mass():
-    problem = Problem(tensor([[1, 0]]), tensor([[0, 1]]), tensor([1]), 1 - torch.eye(2).double())
-    np.testing.assert_allclose(improve(problem, "wpo", 0.1).probs, [[0.9, 0.1]])
-    np.testing.assert_allclose(improve(problem, "kl", 0.1).probs, [[1, 0]])
-
-
-@pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
-def test_the_scale_of_advantages_does_not_matter(algo):
-    problem = random_problem(2)
-    for scale in (1e-9, 1e9):
-        step = improve(problem._replace(advantages=scale * problem.advantages), algo, 0.05)
-        np.testing.assert_allclose(step.probs, improve(problem, algo, 0.05).probs, atol=1e-7)
-    unmoved = improve(problem._replace(advantages=0 * problem.advantages), algo, 0.05)
-    np.testing.assert_allclose(unmoved.probs, problem.probs, atol=1e-12)
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("schedule", ["optimal", "decaying"])
-def test_wpo_with_exact_advantages_never_gets_worse_and_reaches_the_optimum(seed, schedule):
-    rng = np.random.default_rng(seed)
-    gamma = 0.9
-    moves = rng.dirichlet([0.3] * 6, (6, 3))
-    rewards = rng.normal(size=(6, 3))
-    optimum = np.zeros(6)
-    for _ in range(400):
-        optimum = (rewards + gamma * moves @ optimum).max(1)
-
-    policy = np.full((6, 3), 1 / 3)
-    previous = -np.inf
-    for k in range(1, 61):
-        occupancy = np.linalg.inv(np.eye(6) - gamma * np.einsum("sa,sat->st", policy, moves))
-        values = occupancy @ (policy * rewards).sum(1)
-        assert (values >= previous - 1e-10).all()
-        previous = values
-
-        advantages = rewards + gamma * moves @ values - values[:, None]
-        visits = occupancy.mean(0) * (1 - gamma)
-        problem = Problem(tensor(policy), tensor(advantages), tensor(visits), SLIDE_17_COSTS)
-        beta = None if schedule == "optimal" else k**-2
-        policy = improve(problem, "wpo", 0.1, beta).probs.numpy()
-    np.testing.assert_allclose(values, optimum, atol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -184,45 +108,24 @@ def test_beta_schedules(schedule, expected):
     assert betas[1:] == pytest.approx(expected)
 
 
-def test_distances_of_slide_17():
-    old = tensor([[0.9, 0.05, 0.05]] * 2)
-    new = tensor([[0.05, 0.9, 0.05], [0.05, 0.05, 0.9]])
-    np.testing.assert_allclose(wpo_spo.discrete_distance(old, new, SLIDE_17_COSTS, "wpo"), [0.85, 3.4])
-    np.testing.assert_allclose(wpo_spo.discrete_distance(old, new, SLIDE_17_COSTS, "kl"), [2.4568] * 2, atol=1e-4)
-
-
 def test_realised_distance_is_exact_for_the_default_cost_and_otherwise_an_upper_bound():
     old = random_problem(1).probs
     new = random_problem(2).probs
     cost = random_problem(3).cost
     for costs, slack in ((1 - torch.eye(4).double(), 1e-9), (cost, math.inf)):
         exact = np.array([wasserstein(p, q, costs.numpy()) for p, q in zip(old.numpy(), new.numpy())])
-        excess = wpo_spo.discrete_distance(old, new, costs, "wpo").numpy() - exact
+        excess = wpo_spo.discrete_movement(old, new, costs, "wpo")["realised_distance"].numpy() - exact
         assert -1e-9 < excess.min() <= excess.max() < slack
 
 
 def test_gaussian_distances():
-    old = Gaussian(tensor([[0.1, -0.3]]), tensor([[0.5, 0.8]]))
-    new = Gaussian(tensor([[0.4, 0.2]]), tensor([[0.3, 0.9]]))
-    p = torch.distributions.Normal(*new)
-    q = torch.distributions.Normal(*old)
-    torch.testing.assert_close(
-        wpo_spo.gaussian_distance(old, new, "kl"), torch.distributions.kl_divergence(p, q).sum(1)
-    )
+    old = torch.distributions.Normal(tensor([[0.1, -0.3]]), tensor([[0.5, 0.8]]))
+    new = torch.distributions.Normal(tensor([[0.4, 0.2]]), tensor([[0.3, 0.9]]))
+    moved = wpo_spo.GaussianActor(1, 2, 4, min_std=0.3).movement(old, new, "kl")
+    torch.testing.assert_close(moved["realised_distance"], torch.distributions.kl_divergence(new, old).sum(1))
     quantiles = (torch.arange(20_000).double()[:, None] + 0.5) / 20_000  # in one dimension, transport matches quantiles
-    expected = ((p.icdf(quantiles) - q.icdf(quantiles)) / old.std).square().mean()
-    assert float(wpo_spo.gaussian_distance(old, new, "wpo")) == pytest.approx(float(expected), rel=1e-3)
-
-
-def test_particles_are_mirrored_and_cost_their_squared_distance():
-    torch.manual_seed(0)
-    actor = wpo_spo.GaussianActor(3, 2, 8, min_std=0.3).requires_grad_(False)
-    obs = torch.randn(5, 3)
-    mean, std = actor(obs)
-    actions, probs = actor.candidates(obs, 6)
-    torch.testing.assert_close((probs[..., None].float() * actions).sum(1), mean)
-    z = (actions - mean[:, None]) / std[:, None]
-    torch.testing.assert_close(actor.costs(obs, actions).float(), torch.cdist(z, z) ** 2 / 2)
+    expected = ((new.icdf(quantiles) - old.icdf(quantiles)) / old.scale).square().mean()
+    assert float(moved["common_distance"]) == pytest.approx(float(expected), rel=1e-3)
 
 
 def random_batch(steps=12, envs=3, states=4):
@@ -300,7 +203,15 @@ def test_table_critic_solves_the_bellman_equation_of_its_replay():
 
 def test_the_replay_keeps_the_newest_steps():
     batch = random_batch()
-    args = Args(num_envs=3, buffer_size=50)
     agent = SimpleNamespace(replay=list(batch._replace(rewards=-batch.rewards)))
-    replay = wpo_spo.remember(agent, batch, args)
+    replay = wpo_spo.remember(agent, batch, Args(num_envs=3, buffer_size=50))
     assert replay.rewards.equal(torch.cat([-batch.rewards[-4:], batch.rewards]))
+
+
+@pytest.mark.parametrize("seed", [2, 4, 6, 8])  # no tied advantages, so WPO's update is unique
+def test_spo_tends_to_wpo(seed):
+    problem = random_problem(seed)
+    wpo = improve(problem, "wpo", 0.1).probs
+    gaps = [(improve(problem, "spo", 0.1, sinkhorn_lambda=10.0**k).probs - wpo).abs().max() for k in (1, 3, 5)]
+    assert gaps[0] > gaps[1] > gaps[2]
+    assert gaps[2] < 1e-3

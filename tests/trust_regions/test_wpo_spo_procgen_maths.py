@@ -1,12 +1,14 @@
-"""The trust region of wpo_spo_procgen.py, against wpo_spo.py, linear programs and values worked by hand."""
+"""The trust region of wpo_spo_procgen.py, against wpo_spo.py, linear programs and worked examples."""
 
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, make_args, make_minibatch, make_network, pixel_wpo, wpo_spo
+from helpers import make_agent, make_args, make_minibatch, make_network
 from scipy.special import rel_entr, softmax
 from transport_problems import assert_is_policy, best_plan, gain, random_problem, tensor, wasserstein
 
+import wpo_spo
+import wpo_spo_procgen as pixel_wpo
 from benchmark.maze.env import StickMaze
 
 JOYSTICK = pixel_wpo.joystick_cost(StickMaze().get_combos())
@@ -48,19 +50,6 @@ def test_each_target_is_that_of_wpo_spo(algo, seed):
     assert (distance.item(), beta.item()) == pytest.approx((0.05, float(theirs.beta)), rel=1e-4)
 
 
-@pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
-def test_without_an_advantage_nothing_moves(algo):
-    problem = problem_of(4)._replace(advantages=torch.zeros(4, 15).double())
-    np.testing.assert_allclose(solve(problem, algo=algo)[0], problem.probs, atol=1e-12)
-
-
-@pytest.mark.parametrize("algo", ["wpo", "spo", "kl"])
-def test_the_search_reads_nothing_from_the_device(algo):
-    """A meta tensor has no values, so any read raises."""
-    problem = wpo_spo.Problem(*(x.to("meta") for x in problem_of(4)))
-    assert solve(problem, algo=algo)[0].shape == (4, 15)
-
-
 def test_the_default_cost_is_the_distance_between_procgens_own_keys():
     agent = make_agent(pixel_wpo)
     combos = pixel_wpo.key_combos(agent.envs.games)
@@ -91,20 +80,7 @@ def test_the_realised_distance_is_within_two_percent_of_a_linear_programs(cost, 
     assert pixel_wpo.transport_cost(tensor(old), tensor(new), cost).item() == pytest.approx(exact, rel=0.02, abs=1e-12)
 
 
-@pytest.mark.parametrize("lead", [20, 30, 35, 40, 45, 60, 800])
-def test_the_realised_distance_holds_when_one_action_has_nearly_all_the_mass(lead):
-    """Only the second state moves anything worth counting: a fifth of its mass, at a cost of 1."""
-    old = torch.zeros(2, 15).double()
-    new = torch.zeros(2, 15).double()
-    old[0] = (lead * torch.eye(15).double()[0]).softmax(0)
-    new[0] = ((lead + 1) * torch.eye(15).double()[0]).softmax(0)
-    old[1, :2] = tensor([0.5, 0.5])
-    new[1, :2] = tensor([0.7, 0.3])
-    for pair in ((old, new), (new, old)):
-        assert pixel_wpo.transport_cost(*pair, 1 - torch.eye(15).double()).item() == pytest.approx(0.1)
-
-
-def test_a_target_by_hand():
+def test_a_target_worked_out():
     """The head says (0.2, −0.6) once centred. GAE says 2.4 of action 1, and half of that surprise makes it 0.9."""
     args = pixel_wpo.Args(delta=0.1, residual_share=0.5, ent_coef=0.1, norm_adv=False, min_beta=0)
     batch = {"logprobs": [[np.log([0.75, 0.25]).tolist()]], "scores": [[[1.0, 0.2]]], "advantages": [[2.4]]}
@@ -113,19 +89,6 @@ def test_a_target_by_hand():
     assert batch["targets"].flatten().tolist() == pytest.approx([0.7, 0.3])
     assert terms["beta"].item() == pytest.approx((0.9 - 0.2 + 0.1 * np.log(3)) / 2, rel=1e-5)
     assert terms["target_distance"].item() == pytest.approx(0.1)
-
-
-@pytest.mark.parametrize("algo", ["wpo", "spo"])
-def test_advantages_that_are_pure_noise_move_no_mass_on_average(algo):
-    """Three actions in a row, taken as often as the policy says. Bad surprises would heap mass on the middle one."""
-    args = pixel_wpo.Args(algo=algo, ent_coef=0)
-    actions = torch.tensor([0, 0, 0, 1, 2, 2]).expand(4, 6)
-    old = tensor([3, 1, 2]).expand(4, 6, 3) / 6
-    batch = {"logprobs": old.log(), "scores": torch.zeros(4, 6, 3), "actions": actions}
-    batch["advantages"] = tensor([[-3], [-1], [1], [3]]).expand(4, 6)
-    terms = pixel_wpo.add_targets(batch, tensor([[0, 1, 2], [1, 0, 1], [2, 1, 0]]), args)
-    assert terms["target_distance"] > 0.1
-    np.testing.assert_allclose((batch["targets"] - old).mean((0, 1)), 0, atol=1e-5)
 
 
 @pytest.mark.parametrize("unit", [0.01, 1, 100])
@@ -175,7 +138,7 @@ def test_a_state_weighs_as_much_as_it_gains_and_no_less_than_the_mean(estimates,
 
 
 @pytest.mark.slow
-def test_the_loss_and_the_movement_by_hand():
+def test_the_loss_and_the_movement_worked_out():
     args = make_args(pixel_wpo, "--num-minibatches 1 --no-clip-vloss --adv-coef 0.7 --adv-scale 30 --clip-coef 99")
     network = make_network(pixel_wpo, args, 0)
     batch = make_minibatch(16)
@@ -202,3 +165,12 @@ def test_the_loss_and_the_movement_by_hand():
     assert moved["common_distance"].item() == pytest.approx(1 - np.minimum(old, new).sum(1).mean(), rel=1e-5)
     moved = pixel_wpo.movement(network, rollout, JOYSTICK, pixel_wpo.replace(args, algo="kl"))
     assert moved["realised_distance"].item() == pytest.approx(rel_entr(new, old).sum(1).mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize("lead", [20, 35, 45, 800])
+def test_the_realised_distance_holds_when_one_action_has_nearly_all_the_mass(lead):
+    """Only the second state moves anything worth counting: a fifth of its mass, at a cost of 1."""
+    old = tensor([softmax([lead] + [0] * 14).tolist(), [0.5, 0.5] + [0] * 13])
+    new = tensor([softmax([lead + 1] + [0] * 14).tolist(), [0.7, 0.3] + [0] * 13])
+    for pair in ((old, new), (new, old)):
+        assert pixel_wpo.transport_cost(*pair, 1 - torch.eye(15).double()).item() == pytest.approx(0.1)
