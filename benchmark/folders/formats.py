@@ -19,7 +19,7 @@ ADDED_ON_PIXELS = {"encoder_init": "pytorch", "reward_gamma": 1.0, "dropout": 0.
 ADDED_BY_ALGORITHM: Record = {  # like those two, each setting as it was before it had a flag
     "ppo_dualadv": {"attack_coef": 0.0, "attack_divergence": "kl", "update_order": "alternate", "train_peer": False},
     "daac": {"relu_skip": False},
-    "wpo_spo": {"capture_video": False, "torch_deterministic": True, "file_costs": None},
+    "wpo_spo": {"torch_deterministic": True, "file_costs": None},
 }
 
 
@@ -56,6 +56,8 @@ def current_config(run_dir: Path, old: Record) -> Record:
     config["settings"] = settings
     if "distribution_mode" in settings:
         config |= pixel_entries(config, old.get("old_defaults", {}))
+    else:
+        settings.pop("capture_video", None)
 
     if version < 3 and old.get("first_format_version", version) == 1:  # which kept its first script, but no hash
         copies = [*run_dir.glob("script.format[12].py"), *run_dir.glob("script.py")]

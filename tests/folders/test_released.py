@@ -12,6 +12,7 @@ from released.make import COSTS, HERE, LOSSES, MAZE, RUNS, read_columns, train
 
 from benchmark.common.cli import UserError
 from benchmark.common.scripts import import_script
+from benchmark.folders.formats import read_config
 
 pytestmark = pytest.mark.slow
 LOGGED = json.loads((HERE / "losses.json").read_text())
@@ -70,6 +71,11 @@ def test_an_upgraded_run_resumes_as_it_would_have_with_its_own_script(tmp_path, 
     script = upgraded(version, name, tmp_path / "ours")
     train(script, "--resume ours", "ours", steps)
     assert comparable(read_columns("ours")) == comparable(read_columns(theirs))
+
+    read, written = read_config(theirs), read_config(tmp_path / "ours")
+    assert read["settings"].keys() == written["settings"].keys() - {"augmentations"}  # a newer flag of ucb-drac
+    for key in ("algorithm", "tasks", "spaces"):
+        assert read.get(key) == written.get(key)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from benchmark import upgrade_run
 from benchmark.common.cli import UserError
 from benchmark.common.scripts import import_script
 from benchmark.folders.code import OURS, code_id, read_source, run_codes, sha256, shipped_name, todays_source
-from benchmark.folders.formats import read_config
+from benchmark.folders.formats import read_config, read_state
 
 SAMPLE = '"""A docstring."""\nclass Args:\n    rate: float = 1e-3\n    """a flag\'s"""\n    name = "é"\n'
 
@@ -34,6 +34,14 @@ def test_todays_scripts_and_recipes_are_recorded():
 )
 def test_only_comments_docstrings_and_layout_leave_a_code_id_as_it_is(old, new, same):
     assert (code_id("\ufeff" + SAMPLE.replace(old, new)) == code_id(SAMPLE)) == same
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "setting", "value"),
+    [(1, "ppo", "reward_gamma", 1.0), (4, "maze", "test_env_options", {"backgrounds": ()})],
+)
+def test_a_setting_is_read_as_the_run_had_it(version, name, setting, value):
+    assert read_state(unpacked(version) / name)["config"]["settings"][setting] == value
 
 
 def test_an_old_run_names_its_parent():
