@@ -47,7 +47,7 @@ def current_config(run_dir: Path, old: Record) -> Record:
     if version == FORMAT_VERSION:
         return old
 
-    config = {"loss": None, "started": 0, "defaults": {}, "script_versions": [], "env_versions": [{}]} | old
+    config: Record = {"loss": None, "started": 0, "defaults": {}, "script_versions": [], "env_versions": [{}]} | old
     for name in ("old_defaults", "first_format_version", "upgraded_from", "env"):
         config.pop(name, None)
     settings = ADDED | ADDED_BY_ALGORITHM.get(old["algorithm"], {}) | old["settings"]
@@ -63,10 +63,10 @@ def current_config(run_dir: Path, old: Record) -> Record:
         copies = [*run_dir.glob("script.format[12].py"), *run_dir.glob("script.py")]
         first = sha256(read_source(copies[0])) if copies else "lost"
         config["script_versions"] = list(dict.fromkeys([first, *config["script_versions"]]))
-    name = shipped_name(config["script_versions"][-1])
-    config.setdefault("script", name or f"{settings['exp_name']}.py")
+    shipped = shipped_name(config["script_versions"][-1])
+    config.setdefault("script", shipped or f"{settings['exp_name']}.py")
     began_before_format_3 = version < 3 or "old_defaults" in old  # when the control gave PPO's hash as its own
-    if name == BLIND or (began_before_format_3 and settings["exp_name"] == "blind"):
+    if shipped == BLIND or (began_before_format_3 and settings["exp_name"] == "blind"):
         config["script"] = BLIND
 
     config["parent"] = find_parent(run_dir, settings["init_from"]) if settings["init_from"] else None
