@@ -4,7 +4,8 @@ Run it again, and it goes on from where it was stopped.
 """
 
 import itertools
-import json
+import signal
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,22 +13,18 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from PIL import Image
 
-import ppo_procgen
 from benchmark import evaluate
 from benchmark.analysis.plotting import COLORS
-from benchmark.common.flags import Folder, parse
-from benchmark.evaluation.animation import encode_gif
-from benchmark.evaluation.pixels import make_player, video_frames
-from benchmark.evaluation.saved import load_run
-from benchmark.evaluation.video import FRAMES_PER_SECOND
+from benchmark.common.cli import Folder, parse, plain_errors
+from benchmark.common.scripts import ROOT
+from benchmark.evaluation.saved import SavedRun
+from benchmark.evaluation.video import FRAMES_PER_SECOND, encode_gif, film
 
 TASK = "--env-id starpilot --distribution-mode easy --num-levels 1"
 SIZE = "--no-cuda --num-envs 16 --num-test-envs 8 --num-steps 64 --checkpoint-interval 20"
-EPISODES = 10
 CLIP_STRIDE = 2  # the GIF has every second frame, at half the size
-CLIP_COLORS = 48  # which keeps it below 2 MB
+CLIP_COLOURS = 48  # which keeps it below 2 MB
 
 
 @dataclass
@@ -41,8 +38,12 @@ class Args:
 
 
 def train(args: Args) -> None:
-    flags = f"{TASK} {SIZE} --total-timesteps {args.total_timesteps}"
-    ppo_procgen.train(ppo_procgen.parse_args([*flags.split(), "--run-dir", str(args.out)]))
+    flags = f"{TASK} {SIZE} --total-timesteps {args.total_timesteps}".split()
+    previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the script too, which saves first
+    status = subprocess.call([sys.executable, ROOT / "ppo_procgen.py", *flags, f"--run-dir={args.out}"])
+    signal.signal(signal.SIGINT, previous)
+    if status:
+        sys.exit(status)
 
 
 def learning_curve(metrics: pd.DataFrame) -> Figure:
@@ -59,49 +60,22 @@ def learning_curve(metrics: pd.DataFrame) -> Figure:
     return figure
 
 
-def is_filmed(video: Path, step: int) -> bool:
-    try:
-        return video.exists() and json.loads(video.with_name("evaluation.json").read_bytes())["global_step"] == step
-    except (OSError, ValueError):
-        return False
-
-
-def make_clip(run_dir: Path) -> bytes:
-    """The video's episodes again."""
-    run = load_run(run_dir)
-    request = evaluate.Args(run_dir)
-    frames = video_frames(run, make_player(run, 1, request), request.seed)
-    images: list[Image.Image] = [frame.reduce(2) for frame in itertools.islice(frames, 0, None, CLIP_STRIDE)]
-    return encode_gif(images, 1000 * CLIP_STRIDE / FRAMES_PER_SECOND, CLIP_COLORS)
-
-
-def demo(args: Args) -> None:
+def main(args: Args) -> None:
     train(args)
-
-    metrics = pd.read_csv(args.out / "metrics.csv")
     curve = args.out / "learning_curve.png"
-    learning_curve(metrics).savefig(curve, dpi=130)
-
-    video = args.out / "evaluation-agent1.mp4"
-    if not is_filmed(video, metrics["global_step"].max()):
-        evaluate.main(evaluate.Args(args.out, EPISODES, video=True))
+    learning_curve(pd.read_csv(args.out / "metrics.csv")).savefig(curve, dpi=130)
+    request = evaluate.Args([args.out], episodes=10, video=True, cuda=False)
+    evaluate.main(request)
 
     print(f"\nLearning curve: {curve}")
-    print(f"Video:          {video}")
+    print(f"Video:          {args.out / 'evaluation-agent1.mp4'}")
     if args.gif:
-        ppo_procgen.write_atomically(args.gif.expanduser(), make_clip(args.out))
+        frames = itertools.islice(film(SavedRun(args.out, request), 1), 0, None, CLIP_STRIDE)
+        clip = encode_gif((frame.reduce(2) for frame in frames), 1000 * CLIP_STRIDE / FRAMES_PER_SECOND, CLIP_COLOURS)
+        args.gif.expanduser().write_bytes(clip)
         print(f"GIF:            {args.gif}")
 
 
-def main(args: Args) -> None:
-    try:
-        demo(args)
-    except KeyboardInterrupt:
-        print("Stopped. Run the demo again to go on.", file=sys.stderr)
-        sys.exit(130)
-    except (ppo_procgen.RunError, OSError) as error:
-        sys.exit(f"error: {error}")
-
-
 if __name__ == "__main__":
-    main(parse(Args, __doc__))
+    with plain_errors():
+        main(parse(Args, __doc__))

@@ -1,43 +1,64 @@
-"""Measure a run's returns on its training and test task, and how far its policy shifts when only the looks change.
+"""Measure runs' returns on training levels and on unseen ones, and how far their policies shift when only looks change.
 
-Writes evaluation.json and a GIF for each agent into the run folder, and with --video an MP4 too. A run of wpo_spo.py
-gets its return with sampled and with greedy actions.
+Each run is played by the script that trained it, and its folder gets evaluation.json and episodes.csv. A run of
+wpo_spo.py gets its return with sampled and with greedy actions. A run whose evaluation is up to date is skipped.
 """
 
 import sys
+import traceback
+from pathlib import Path
 
-import gymnasium as gym
 import torch
 
-from benchmark.common.flags import parse
-from benchmark.evaluation.pixels import evaluate_agents
+from benchmark.common.cli import is_user_error, parse, plain_errors
+from benchmark.evaluation.files import Files, show
+from benchmark.evaluation.pixels import Evaluation
 from benchmark.evaluation.request import Request as Args
-from benchmark.evaluation.saved import load_run
+from benchmark.evaluation.saved import SavedRun
 from benchmark.evaluation.vectors import evaluate_policy
-from benchmark.folders.formats import is_on_pixels
-from benchmark.folders.scripts import is_run_error
+from benchmark.evaluation.video import encode_mp4, film
+
+
+def find_runs(folder: Path) -> list[Path]:
+    """A folder without any is taken for a run, whose error then says what it lacks."""
+    found = {path.parent for path in folder.rglob("checkpoint.pt")}
+    return [folder] if folder in found or not found else sorted(found)
 
 
 @torch.no_grad()
-def evaluate(args: Args) -> None:
-    args.check()
-    run = load_run(args.run_dir, args.step, args.trust)
-    if is_on_pixels(run.state["config"]):
-        evaluate_agents(run, args)
+def evaluate(folder: Path, args: Args) -> None:
+    run = SavedRun(folder, args)
+    files = Files(run)
+    if files.is_up_to_date():
+        print(f"{files.path('.json').name} is up to date.")
+    elif "tasks" in run.config:
+        files.write(*Evaluation(run).results())
     else:
-        evaluate_policy(run, args)
+        files.write(*evaluate_policy(run))
+    show(files.record)
+
+    for entry in files.record.get("agents", []):
+        ending = f"-agent{entry['agent']}.mp4"
+        if args.video and not files.path(ending).exists():
+            files.write_file(ending, encode_mp4(film(run, entry["agent"])))
 
 
 def main(args: Args) -> None:
-    try:
-        evaluate(args)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except Exception as error:
-        if not (is_run_error(error) or isinstance(error, OSError | gym.error.Error)):
-            raise
-        sys.exit(f"error: {error}")
+    folders = [run for folder in args.runs for run in find_runs(folder)]
+    errors = []
+    for number, folder in enumerate(folders, 1):
+        print(f"[{number}/{len(folders)}] {folder}", flush=True)
+        try:
+            evaluate(folder, args)
+        except Exception as error:  # it is listed at the end, and the other runs go on
+            if not is_user_error(error):
+                traceback.print_exc()
+            errors.append(f"error: {folder}: {error}")
+            print("Failed.")
+    if errors:
+        sys.exit("\n".join(errors))
 
 
 if __name__ == "__main__":
-    main(parse(Args, __doc__))
+    with plain_errors():
+        main(parse(Args, __doc__))

@@ -1,57 +1,94 @@
-"""Print an evaluation, and write it into its run folder."""
+"""Print an evaluation, and write it into its run folder without losing an earlier one."""
 
+import itertools
 import json
 import re
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from benchmark.analysis.intervals import Estimate
-from ppo_procgen import write_atomically
+from benchmark.evaluation.saved import SavedRun
 
-FORMAT_VERSION = 1
-SETTINGS = {"episodes": "episodes", "seed": "seed", "global_step": "at"}  # each with its word in a file's name
-ENDINGS = r"\.json|-(agent\d+|(test_)?(sampled|greedy))\.(gif|mp4)"
+Record = dict[str, Any]
+FILMS = r"-(agent\d+|(test_)?(sampled|greedy))\.(gif|mp4)"
 
 
-def stored(estimate: Estimate) -> dict[str, float | None]:
+def stored(estimate: Estimate) -> Record:
     return {name: None if value is None else round(value, 6) for name, value in estimate._asdict().items()}
 
 
-def show(result: dict[str, Any], prefix: str = "") -> None:
-    for name, value in result.items():
-        if "value" in value:
-            print(f"  {prefix + name:36}{Estimate(**value).text(3)}", flush=True)
-        else:
-            show(value, f"{prefix}{name}.")
+def show_estimates(record: Record, prefix: str = "") -> None:
+    for name, value in record.items():
+        if isinstance(value, dict) and "low" in value:
+            print(f"  {prefix + name:48} {Estimate(**value).text(3)}")
+        elif isinstance(value, dict):
+            show_estimates(value, f"{prefix}{name}.")
 
 
-def settings_in_words(result: dict[str, Any]) -> str:
-    return "".join(f"-{word}{int(result[key])}" for key, word in SETTINGS.items())
+def show(record: Record) -> None:
+    print(f"After {record['global_step']:,} steps, on {record['episodes']} episodes each, with 95% intervals:")
+    show_estimates(record)
+    for entry in record.get("agents", []):
+        print(f"Agent {entry['agent']} on {entry['game']}{', trained jointly' if record['joint'] else ''}")
+        show_estimates(entry["returns"], "return: ")
+        show_estimates(entry["normalised_returns"], "normalised return: ")
+        show_estimates({name: entry[name] for name in ("gap", "entropy", "policy_shift")})
+        if entry["gap"]["value"] is None:
+            print("  A gap needs an env with levels, and training and test returns on one scale.")
+        for name in entry["unchanged"]:
+            print(f"  {name} changes no frame of {entry['game']}, so it has no number.")
+    if record.get("unseen") is False:
+        print("The test levels are not held out: they were named, or training could draw any level.")
 
 
-def keep_earlier(run_dir: Path, stem: str, result: dict[str, Any]) -> None:
-    """Rename the files of an earlier evaluation after its settings, if those were others."""
-    try:
-        earlier = settings_in_words(json.loads((run_dir / f"{stem}.json").read_bytes()))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return
-    if earlier == settings_in_words(result):
-        return
+class Files:
+    def __init__(self, run: SavedRun) -> None:
+        request = run.request
+        self.folder = run.folder
+        self.suffix = request.suffix()
+        self.settings = {"format_version": 2, "run_id": run.config.get("run_id"), "global_step": run.step}
+        self.settings |= {"env_id": run.config["settings"]["env_id"], "episodes": request.episodes}
+        self.settings |= {"seed": request.seed, "step": request.step, "edited": request.edited}
+        self.robustness = request.robustness
+        try:
+            self.record: Record = json.loads(self.path(".json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            self.record = {}
 
-    for path in sorted(run_dir.iterdir()):
-        ending = path.name.removeprefix(stem)
-        if path.name.startswith(stem) and re.fullmatch(ENDINGS, ending):
-            kept = path.replace(run_dir / f"{stem}{earlier}{ending}")
-            print(f"The earlier {path.name} is now {kept.name}")
+    def path(self, ending: str) -> Path:
+        return self.folder / f"{'episodes' if ending.endswith('.csv') else 'evaluation'}{self.suffix}{ending}"
 
+    def has_same_settings(self) -> bool:
+        """With --edited, the env may have changed again."""
+        return self.settings.items() <= self.record.items() and not self.settings["edited"]
 
-def write_evaluation(run_dir: Path, stem: str, result: dict[str, Any], films: dict[str, bytes]) -> None:
-    """STEM.json, and STEM-NAME for each of the films."""
-    text = json.dumps({"format_version": FORMAT_VERSION} | result, indent=2, default=repr) + "\n"
-    files = {f"{stem}.json": text.encode()}
-    files |= {f"{stem}-{name}": film for name, film in films.items()}
+    def is_up_to_date(self) -> bool:
+        return self.has_same_settings() and self.record["robustness"] >= self.robustness and self.path(".csv").exists()
 
-    keep_earlier(run_dir, stem, result)
-    for name, data in files.items():
-        write_atomically(run_dir / name, data)
-    print(f"Wrote {', '.join(files)} in {run_dir}")
+    def keep_earlier(self) -> None:
+        """Its files get a name that states its settings."""
+        earlier = [int(self.record.get(name, 0)) for name in ("episodes", "seed", "global_step")]
+        words = "-episodes{}-seed{}-at{}".format(*earlier)
+        marks = itertools.chain([words], (f"{words}-{number}" for number in itertools.count(2)))
+        mark = next(mark for mark in marks if not self.path(f"{mark}.json").exists())
+        endings = [path.name.removeprefix(self.path("").name) for path in self.folder.glob("evaluation*")]
+        for ending in [".csv", ".json", *filter(re.compile(FILMS).fullmatch, endings)]:
+            if self.path(ending).exists():
+                kept = self.path(ending).rename(self.path(mark + ending))
+                print(f"The earlier {self.path(ending).name} is now {kept.name}")
+
+    def write(self, record: Record, episodes: pd.DataFrame, films: dict[str, bytes] | None = None) -> None:
+        if not self.has_same_settings() or self.record["robustness"] > self.robustness:
+            self.keep_earlier()
+        self.record = self.settings | {"robustness": self.robustness} | record
+        for ending, film in (films or {}).items():
+            self.write_file(ending, film)
+        self.write_file(".csv", episodes.to_csv(index=False).encode())
+        self.write_file(".json", json.dumps(self.record, indent=2, default=repr).encode())
+
+    def write_file(self, ending: str, data: bytes) -> None:
+        self.path(".partial").write_bytes(data)
+        self.path(".partial").replace(self.path(ending))
+        print(f"Wrote {self.path(ending).name}")

@@ -1,117 +1,86 @@
-"""A run's policies and envs, from its own code or from code of ours that is known to do the same."""
+"""A run's checkpoint, and the script that plays it. A folder may come from anyone, so its own code needs --trust."""
 
-from dataclasses import dataclass
+import hashlib
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import packages_distributions
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import torch
+from benchmark.common.cli import UserError, require
+from benchmark.common.scripts import ROOT, import_script
+from benchmark.evaluation.request import Request
+from benchmark.folders import checkpoints, code, formats
 
-import ppo_procgen
-from benchmark.evaluation.old_scripts import OldVectorPolicy
-from benchmark.folders.fingerprints import OTHER_NETWORK, old_pixel_networks, with_our_fingerprints
-from benchmark.folders.formats import is_old, is_on_pixels, read_state
-from benchmark.folders.scripts import (
-    ASK,
-    can_stand_in,
-    is_run_error,
-    is_stock,
-    our_script,
-    own_script,
-    require_installed_envs,
-    run_parts,
-    script_part,
-    written_format,
-)
-from benchmark.folders.syntax import line_that_swaps_envs
-from ppo_procgen import Policy, RunError, Spaces, extra_inputs, local_folder, require, saved_spaces
-
-OTHER_ENVS = "the run makes or plays its envs with other code"
+ASK = "If you trust the run, --trust runs that code."
 
 
-@dataclass
+def require_names(owner: Any, label: str, *names: str) -> None:
+    for name in names:
+        try:
+            attrgetter(name)(owner)
+        except AttributeError:
+            raise UserError(f"evaluation needs {name}, which the run's {label} lacks") from None
+
+
+def is_ours(source: str) -> bool:
+    if code.shipped_name(code.sha256(source)) or source in map(code.read_source, ROOT.glob("*.py")):
+        return True
+    return source in map(code.todays_source, code.OURS)
+
+
 class SavedRun:
-    folder: Path
-    state: dict[str, Any]
-    policies: list[Any]
-    """what load_policy gives, for each agent"""
-    env_script: Any
-    """the script whose own code must make the envs; None where the run's tasks say all"""
+    def __init__(self, folder: Path, request: Request) -> None:
+        self.folder = folder
+        self.request = request
+        self.state = checkpoints.load(folder, request.step)
+        self.config = formats.current_config(folder, self.state["config"])
+        is_old = self.config["format_version"] < formats.FORMAT_VERSION
+        self.successor = code.successor(self.config) if is_old else None
 
+        if self.successor:  # any other run is played by its own script, which reads its own format
+            self.state = formats.read_state(folder, request.step)
+        self.step: int = self.state["global_step"]
+        if request.step is not None and "tasks" in self.config:  # only the last checkpoint holds more than networks
+            last = SavedRun(folder, replace(request, step=None)).state["agents"]
+            self.state["agents"] = [whole | kept for whole, kept in zip(last, self.state["agents"])]
 
-def load_run(run_dir: str | Path, step: int | None = None, trust: bool = False) -> SavedRun:
-    """Without `trust`, none of the folder's code is run."""
-    folder = local_folder(run_dir)
-    state = read_state(folder, step)
-    if not trust:
-        require_installed_envs(state["config"])
+    @cached_property
+    def script(self) -> Any:
+        """Today's, for an older run of a released script. Otherwise the very version that trained the run."""
+        package = self.config["settings"]["env_id"].rpartition(":")[0].partition(".")[0]  # module:Name-v0 imports it
+        if package not in ("", "benchmark") and not self.request.trust:
+            require(package in packages_distributions(), f"its env's module, {package}, is not installed. {ASK}")
+        if not self.successor:
+            sys.path.append(os.getcwd())  # for modules of the user's own
+            return import_script(self.own_script())
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, self.successor)
+            path.write_bytes(code.todays_source(self.successor).encode())
+            return import_script(path)
 
-    stock = is_stock(folder, state["config"])
-    if trust and not stock:
-        return with_own_code(folder, state)
-    try:
-        return with_our_code(folder, state)
-    except Exception as error:
-        own_code_may_do = not stock or str(error).startswith((OTHER_NETWORK, OTHER_ENVS))
-        if not (is_run_error(error) and own_code_may_do):
-            raise
-        if not trust:
-            raise RunError(f"our scripts cannot stand in for {folder / 'script.py'}: {error}. {ASK}") from error
-    return with_own_code(folder, state)
+    def own_script(self) -> Path:
+        fix = (
+            f"Make its edit in a copy of today's script, and run: benchmark/upgrade_run.py {self.folder} --edited COPY"
+        )
+        require(self.config["format_version"] >= 4, f"its script is an edited copy too old to have prepare(). {fix}")
+        paths = [self.folder / "script.py"]
+        if self.request.step is not None:  # an earlier version may have trained that network
+            paths += self.folder.glob("script.*.py")
+        for path in filter(Path.exists, paths):
+            source = code.read_source(path)
+            if code.sha256(source) == self.config["script_versions"][-1]:
+                require(self.request.trust or is_ours(source), f"{path} is not one of this project's scripts. {ASK}")
+                return path
+        raise UserError(f"{paths[0]} is missing, or is not the version that trained this run. Put that one back.")
 
-
-def load_policies(run_dir: str | Path, step: int | None = None, trust: bool = False) -> list[Any]:
-    return load_run(run_dir, step, trust).policies
-
-
-def envs_are_stock(script: Any, folder: Path, config: dict[str, Any]) -> bool:
-    maker = ppo_procgen if is_on_pixels(config) else script
-    return can_stand_in(maker, folder, config, "envs")
-
-
-def policies_from(script: Any, state: dict[str, Any]) -> list[Any]:
-    """With a script of today's format."""
-    state = state | {"config": state["config"] | {"algorithm": script.ALGORITHM}}
-    if not is_on_pixels(state["config"]):
-        return [script.make_policy(state, OTHER_NETWORK)]
-    return [script.make_policy(state, index + 1, OTHER_NETWORK) for index in range(len(state["agents"]))]
-
-
-def with_our_code(folder: Path, state: dict[str, Any]) -> SavedRun:
-    config = state["config"]
-    script = our_script(folder, config)
-    unknown = any(torch.isnan(logits).all() for logits in state.get("fingerprints", []))
-    require(not unknown or config["script_versions"][-1] == script.VERSION, "its network is recurrent, or random")
-
-    stock_envs = envs_are_stock(script, folder, config)
-    if not stock_envs:  # ours may have been edited in place, and be the very code that the run had
-        same = run_parts(folder, config, "envs") == {script_part(script, "envs")}
-        require(same, OTHER_ENVS)
-        require_no_swap(script)
-
-    if is_old(config):
-        state = with_our_fingerprints(folder, state)
-    return SavedRun(folder, state, policies_from(script, state), None if stock_envs else script)
-
-
-def with_own_code(folder: Path, state: dict[str, Any]) -> SavedRun:
-    config = state["config"]
-    script = own_script(folder, config)
-    require_no_swap(script)
-
-    if written_format(config) >= 4:
-        policies = policies_from(script, state)
-    elif is_on_pixels(config):
-        spaces = saved_spaces(config) if "spaces" in config else Spaces()
-        policies = [Policy(network, spaces) for network in old_pixel_networks(script, state)]
-        extra = ", ".join(extra_inputs(policies[0].network))
-        fix = "Play a recurrent network with your own loop."
-        require(not extra, f"a loaded policy gets only frames, and Network.forward also takes: {extra}. {fix}")
-    else:
-        policies = [OldVectorPolicy(script, state)]
-    return SavedRun(folder, state, policies, script)
-
-
-def require_no_swap(script: Any) -> None:
-    line = line_that_swaps_envs(script.SOURCE)
-    fix = "Play it with load_policy and your own loop, or make that change where the envs are made."
-    require(not line, f"line {line} of the run's script changes its envs after they are made. {fix}")
+    def check_env(self) -> None:
+        """Call this once an env is made, so that its modules have been imported."""
+        for module, version in self.config["env_versions"][-1].items():
+            file = getattr(sys.modules.get(module), "__file__", None)
+            is_same = not file or hashlib.sha256(Path(file).read_bytes()).hexdigest() == version
+            require(is_same or self.request.edited, f"{file} has changed since training. Undo that, or add --edited.")

@@ -1,101 +1,92 @@
 """Evaluate a run of wpo_spo.py: its return with sampled and with greedy actions, and a GIF of each."""
 
+import itertools
 import math
 import os
-from dataclasses import dataclass
+import random
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageOps
 
 from benchmark.analysis import intervals
-from benchmark.evaluation.files import show, stored, write_evaluation
-from benchmark.evaluation.request import Request
-from benchmark.evaluation.saved import SavedRun
-from ppo_procgen import Options, require
-from wpo_spo import derive_seed, film_episode, own_generators, seed_everything
+from benchmark.common.cli import require
+from benchmark.evaluation.files import stored
+from benchmark.evaluation.saved import SavedRun, require_names
+from benchmark.evaluation.video import encode_gif
+from benchmark.folders.formats import FORMAT_VERSION
+
+GIF_STEPS = 300
 
 
-@dataclass
-class Episode:
-    seed: int
-    actions: list[Any]
-    rewards: list[float]
+def load_policy(run: SavedRun) -> Any:
+    require_names(run.script, "script", "load_policy")
+    if not run.successor:
+        return run.script.load_policy(run.folder, run.request.step)
+    with tempfile.TemporaryDirectory() as scratch:  # today's script reads only today's format
+        config = run.config | {"format_version": FORMAT_VERSION}
+        torch.save(run.state | {"config": config}, Path(scratch, "checkpoint.pt"))
+        return run.script.load_policy(scratch, edited=True)
 
 
-def play_episode(policy: Any, env: gym.Env, name: str, seed: int, greedy: bool) -> Episode:
+def rewards_of(policy: Any, env: gym.Env, seed: int, kind: str) -> Iterator[float]:
     """The seed picks the episode and any sampled actions."""
-    seed_everything(seed)
-    with own_generators(seed):
-        observation, _ = env.reset(seed=seed)
-
-    episode = Episode(seed, [], [])
-    while True:
-        action = policy(observation, greedy=greedy)
-        observation, reward, terminated, truncated, _ = env.step(action)
-        require(math.isfinite(reward), f"{name} gave a reward of {reward}")
-        episode.actions.append(action)
-        episode.rewards.append(float(reward))
-        if terminated or truncated:
-            return episode
+    for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+        set_seed(seed)
+    observation, _ = env.reset(seed=seed)
+    terminated = truncated = False
+    while not (terminated or truncated):
+        observation, reward, terminated, truncated, _ = env.step(policy(observation, greedy=kind == "greedy"))
+        require(math.isfinite(reward), f"the env gave a reward of {reward}")
+        yield float(reward)
 
 
-def summarise(episodes: list[Episode], gamma: float) -> dict[str, intervals.Estimate]:
-    rewards = [np.array(episode.rewards) for episode in episodes]
-    measures = {
-        "return": [own.sum() for own in rewards],
-        "discounted_return": [own @ gamma ** np.arange(len(own)) for own in rewards],
-        "length": [len(own) for own in rewards],
-    }
-    return {name: intervals.mean(np.array(values, float)) for name, values in measures.items()}
+def evaluate_policy(run: SavedRun) -> tuple[dict[str, Any], pd.DataFrame, dict[str, bytes]]:
+    """On the training env, and on the test env too if that differs. The last result is the GIFs."""
+    request = run.request
+    for_procgen = request.video or request.env_id or request.names_levels
+    require(not for_procgen, "--video, --env-id, --start-level and --num-levels are not for runs of wpo_spo.py")
+    policy = load_policy(run)
+    run.check_env()
+    settings = run.config["settings"]
+    seeds = np.random.default_rng(request.seed).integers(2**31, size=request.episodes).tolist()
 
-
-def make_gifs(policy: Any, options: Options, episodes: dict[str, Episode]) -> dict[str, bytes]:
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error where there is no display
-    try:
+    record = {}
+    tables = []
+    gifs = {}
+    sides: dict[str, dict] = {"": {}}
+    if settings["test_env_options"] or request.options:
+        sides["test_"] = record["test_env_options"] = settings["test_env_options"] | request.options
+    for (side, options), kind in itertools.product(sides.items(), ("sampled", "greedy")):
         with policy.make_env(**options) as env:
-            require("rgb_array" in env.metadata.get("render_modes", ()), "the env has no render mode rgb_array")
-        with policy.make_env(**options, render_mode="rgb_array") as camera:
-            return {f"{name}.gif": film_episode(camera, own.seed, own.actions) for name, own in episodes.items()}
-    except Exception as error:  # as from MuJoCo without a display. The figures are worth keeping
-        print(f"No GIF: {error}")
-        return {}
+            is_lost = env.has_wrapper_attr("obs_rms") and not run.state.get("statistics")
+            require(not is_lost, "this run's format did not save what NormalizeObservation had learned")
+            episodes = [np.fromiter(rewards_of(policy, env, seed, kind), float) for seed in seeds]
+        table = pd.DataFrame({"agent": 1, "game": settings["env_id"], "condition": side + kind, "level": seeds})
+        table["return"] = [rewards.sum() for rewards in episodes]
+        table["length"] = [len(rewards) for rewards in episodes]
+        table["discounted_return"] = [rewards @ settings["gamma"] ** np.arange(len(rewards)) for rewards in episodes]
+        tables.append(table)
+        for name in ("return", "discounted_return", "length"):
+            record[f"{side}{kind}_{name}"] = stored(intervals.mean(table[name].to_numpy(float)))
+
+        try:
+            if "rgb_array" in env.metadata.get("render_modes", ()):
+                gifs[f"-{side}{kind}.gif"] = film(policy, options, seeds[0], kind)
+        except Exception as error:  # as from MuJoCo without a display. The figures are worth keeping
+            print(f"No GIF: {error}")
+    return record, pd.concat(tables), gifs
 
 
-def evaluate_policy(run: SavedRun, request: Request) -> None:
-    """On the training env, and on the test env too if that differs."""
-    plain = request.env_id is None and not request.levels()
-    require(plain, "--env-id, --start-level and --num-levels are for the Procgen scripts, not for WPO and SPO")
-    require(not request.video, "--video is for the Procgen scripts. A run of wpo_spo.py always gets GIFs.")
-
-    [policy] = run.policies
-    settings = run.state["config"]["settings"]
-    env_id = settings["env_id"]
-    step = run.state["global_step"]
-    result = {"env_id": env_id, "global_step": step, "episodes": request.episodes, "seed": request.seed}
-
-    sides: dict[str, Options] = {"train": {}}
-    test_options = settings.get("test_env_options", {}) | request.test_env_options
-    if test_options:
-        policy.make_env(**test_options).close()  # so that a bad option is refused now
-        sides["test"] = test_options
-        result["test_env_options"] = test_options
-
-    print(f"{env_id} after {step:,} steps: {request.episodes} episodes, with 95% intervals", flush=True)
-    seeds = [derive_seed(request.seed, number) for number in range(request.episodes)]
-    gifs: dict[str, bytes] = {}
-    for side, options in sides.items():
-        filmed = {}
-        for kind in ("sampled", "greedy"):
-            with own_generators(request.seed), policy.make_env(**options) as env:
-                name = f"the {side} env {env_id}"
-                episodes = [play_episode(policy, env, name, seed, greedy=kind == "greedy") for seed in seeds]
-
-            label = f"test_{kind}" if side == "test" else kind
-            estimates = summarise(episodes, settings["gamma"])
-            measures = {f"{label}_{measure}": stored(estimate) for measure, estimate in estimates.items()}
-            show(measures)
-            result |= measures
-            filmed[label] = episodes[0]
-        gifs |= make_gifs(policy, options, filmed)
-    write_evaluation(run.folder, request.file_stem(), result, gifs)
+def film(policy: Any, options: dict[str, Any], seed: int, kind: str) -> bytes:
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error where there is no display
+    with policy.make_env(**options, render_mode="rgb_array") as env:
+        steps = itertools.islice(rewards_of(policy, env, seed, kind), GIF_STEPS)
+        images = [ImageOps.contain(Image.fromarray(env.render()), (400, 400)) for _ in steps]
+        return encode_gif(images, max(20, 1000 / (env.metadata.get("render_fps") or 30)))

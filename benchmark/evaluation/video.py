@@ -1,105 +1,82 @@
-"""An MP4 of two whole episodes side by side, with their scores. Procgen draws them at its own 512 x 512."""
+"""Two whole episodes side by side, with their scores. Procgen draws them at its own 512 x 512."""
 
-import contextlib
 import io
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
 
 import av
 import numpy as np
 from matplotlib.font_manager import findfont
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from benchmark.evaluation.animation import enlarged
-from benchmark.evaluation.envs import EnvMaker
-from benchmark.evaluation.episodes import Logits, log_probabilities, outcome, sample
-from ppo_procgen import Games, Group, ProcgenGym3Env, Task, is_gymnasium, procgen_keywords, tensor_to_bytes
+from benchmark.evaluation.conditions import Condition, choose
+from benchmark.evaluation.player import Player
+from benchmark.evaluation.saved import SavedRun
+from ppo_procgen import ProcgenGym3Env
 
 FRAMES_PER_SECOND = 15  # at which people play Procgen
-BACKGROUND = "#14161c"
-TEXT_COLOR = "white"
-SCORE_COLOR = "#F0E442"
-FONT_FILE = findfont("DejaVu Sans")
-
-# In pixels. H.264 needs an even width and height.
-SIDE = 512
-GAP = 8
-HEADER = 44
-FOOTER = 40
-LETTERS = 24
+SIDE, GAP, HEADER, FOOTER, LETTERS = 512, 8, 44, 40, 24  # in pixels. H.264 needs an even width and height
+Shot = tuple[Image.Image, str]  # a picture and its score
 
 
-@dataclass(frozen=True)
-class Shot:
-    picture: Image.Image
-    score: float
-    has_ended: bool = False
+def camera(player: Player, condition: Condition) -> Callable[[np.ndarray], Image.Image]:
+    """For the first test env. Games that are not plain Procgen are shown as the agent sees them."""
+    games = player.agent.envs.games
+    if type(games).__name__ != "ProcgenGames":  # of a stack, the newest frame
+        return lambda frames: Image.fromarray(frames[0] if frames.shape[-1] == 3 else frames[0, ..., -1])
+    keywords = {"distribution_mode": condition.task.distribution_mode, "num_threads": 0} | condition.task.options
+    drawn = ProcgenGym3Env(1, condition.games[0], rand_seed=0, render_mode="rgb_array", **keywords)
+
+    def draw(frames: np.ndarray) -> Image.Image:
+        drawn.set_state([games.state_dict()[player.first].numpy().tobytes()])
+        return Image.fromarray(drawn.get_info()[0]["rgb"].copy())
+
+    return draw
 
 
-class Camera:
-    """Draws the first env of some games. A Gymnasium env is shown as the agent sees it."""
-
-    def __init__(self, task: Task) -> None:
-        self.instance = None
-        if not is_gymnasium(task.env_id):  # drawing is slow, so the games that are played never do
-            keywords = procgen_keywords(task)
-            self.instance = ProcgenGym3Env(1, rand_seed=0, num_threads=0, render_mode="rgb_array", **keywords)
-
-    def picture(self, games: Games) -> Image.Image:
-        if self.instance is None:
-            return enlarged(games.observe().frames[0], SIDE)
-        self.instance.set_state([tensor_to_bytes(games.state_dict()[0])])
-        return Image.fromarray(self.instance.get_info()[0]["rgb"].copy())
-
-
-def shoot_episode(policy: Logits, envs: EnvMaker, group: Group) -> Iterator[Shot]:
-    """A shot for each step. The last repeats the picture with the final score, as the env has moved on by then."""
-    rng = np.random.default_rng(group.seed)
-    camera = Camera(group.task)
+def shoot(run: SavedRun, number: int, condition: Condition) -> Iterator[Shot]:
+    """The last shot repeats its picture with the final score, as the env has moved on by then."""
+    player = Player(run, number, condition, 1)
     score = 0.0
-    with contextlib.closing(envs.make(replace(group, num_envs=1))) as games:
-        seen = games.observe()
-        while True:
-            picture = camera.picture(games)
-            yield Shot(picture, score)
-
-            games.act(sample(log_probabilities(policy, seen.frames), rng))
-            seen = outcome(games, group)
-            score += float(seen.rewards[0])
-            if seen.dones[0]:
-                yield Shot(picture, score, has_ended=True)
-                return
-
-
-def side_by_side(left: Iterable[Shot], right: Iterable[Shot]) -> Iterator[list[Shot]]:
-    """The shorter episode waits on its last shot, and both then stand for a second."""
-    shots: list[Shot] = []
-    for pair in itertools.zip_longest(left, right):
-        shots = [shot or shots[side] for side, shot in enumerate(pair)]
-        yield shots
-    yield from itertools.repeat(shots, FRAMES_PER_SECOND)
-
-
-def fitting_font(text: str, width: int) -> ImageFont.FreeTypeFont:
-    full = ImageFont.truetype(FONT_FILE, LETTERS)
-    return full.font_variant(size=max(1, int(LETTERS * min(1, width / full.getlength(text)))))
+    for step in player.steps(camera(player, condition)):
+        picture = ImageOps.contain(step.view, (SIDE, SIDE), Image.Resampling.NEAREST)
+        yield picture, f"Score {score:.4g}"
+        score += step.rewards[0]
+        if step.dones[0]:
+            yield picture, f"Final score {score:.4g}"
+            return
 
 
 def draw_frame(shots: list[Shot], titles: list[str], caption: str) -> Image.Image:
-    width = GAP + len(shots) * (SIDE + GAP)
-    image = Image.new("RGB", (width, HEADER + SIDE + FOOTER), BACKGROUND)
-    pen = ImageDraw.Draw(image)
-    for side, (shot, title) in enumerate(zip(shots, titles)):
-        left = GAP + side * (SIDE + GAP)
-        score = f"{'Final score' if shot.has_ended else 'Score'} {shot.score:.4g}"
-        image.paste(shot.picture, (left, HEADER))
-        pen.text((left, HEADER // 2), title, TEXT_COLOR, fitting_font(title, SIDE // 2), anchor="lm")
-        pen.text((left + SIDE - GAP, HEADER // 2), score, SCORE_COLOR, fitting_font(score, SIDE // 2), anchor="rm")
+    image = Image.new("RGB", (2 * SIDE + 3 * GAP, HEADER + SIDE + FOOTER), "#14161c")
+    font = ImageFont.truetype(findfont("DejaVu Sans"), LETTERS)
 
-    middle = (width // 2, HEADER + SIDE + FOOTER // 2)
-    pen.text(middle, caption, TEXT_COLOR, fitting_font(caption, width - 2 * GAP), anchor="mm")
+    def write(text: str, place: tuple[int, int], width: int, anchor: str, colour: str = "white") -> None:
+        size = LETTERS * min(1, width / font.getlength(text))
+        ImageDraw.Draw(image).text(place, text, colour, font.font_variant(size=size), anchor)
+
+    for (picture, score), title, left in zip(shots, titles, (GAP, SIDE + 2 * GAP)):
+        image.paste(picture, (left, HEADER))
+        write(title, (left, HEADER // 2), SIDE * 3 // 5, "lm")
+        write(score, (left + SIDE - GAP, HEADER // 2), SIDE // 3, "rm", "#F0E442")
+    write(caption, (image.width // 2, image.height - FOOTER // 2), 2 * SIDE, "mm")
     return image
+
+
+def film(run: SavedRun, number: int) -> Iterator[Image.Image]:
+    """The shorter episode waits on its last shot, and both then stand for a second."""
+    train, _, test = choose(run.config, run.request)
+    titles = ["Training level", {"unseen": "Unseen level", "test": "Test level"}.get(test.name, test.name)]
+    method = run.config["settings"]["exp_name"].replace("ppo_procgen", "PPO")
+    if len(run.state["agents"]) > 1:
+        method += f", agent {number},"
+    caption = f"{method} after {run.step:,} steps on {train.task} of {train.task.env_id}"
+
+    shots: list[Shot] = []
+    for pair in itertools.zip_longest(shoot(run, number, train), shoot(run, number, test)):
+        shots = [shot or shots[side] for side, shot in enumerate(pair)]
+        yield draw_frame(shots, titles, caption)
+    yield from itertools.repeat(draw_frame(shots, titles, caption), FRAMES_PER_SECOND)
 
 
 def encode_mp4(images: Iterable[Image.Image]) -> bytes:
@@ -108,15 +85,15 @@ def encode_mp4(images: Iterable[Image.Image]) -> bytes:
     with av.open(buffer, "w", format="mp4") as container:
         stream = container.add_stream("libx264", FRAMES_PER_SECOND, {"preset": "veryfast", "crf": "20"})
         stream.pix_fmt = "yuv420p"
-        for number, image in enumerate(images):
-            if number == 0:
-                stream.width, stream.height = image.size
+        stream.width, stream.height = 2 * SIDE + 3 * GAP, HEADER + SIDE + FOOTER
+        for image in images:
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())  # what the encoder still holds
     return buffer.getvalue()
 
 
-def film(policy: Logits, envs: EnvMaker, groups: list[Group], titles: list[str], caption: str) -> Iterator[Image.Image]:
-    left, right = [shoot_episode(policy, envs, group) for group in groups]
-    for shots in side_by_side(left, right):
-        yield draw_frame(shots, titles, caption)
+def encode_gif(images: Iterable[Image.Image], milliseconds: float, colours: int = 256) -> bytes:
+    first, *rest = [image.quantize(colours, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for image in images]
+    buffer = io.BytesIO()
+    first.save(buffer, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
+    return buffer.getvalue()

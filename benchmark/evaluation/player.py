@@ -1,0 +1,121 @@
+"""Play a condition in an agent's test envs, with the run's own collect_rollout."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+
+from benchmark.common.cli import require
+from benchmark.evaluation.conditions import Condition
+from benchmark.evaluation.learned import Learned, shapes
+from benchmark.evaluation.saved import SavedRun, require_names
+
+ROLLOUT_STEPS = 32  # more would play on for longer after the last episode, and fewer would bootstrap more often
+NOT_TRAINING = {"run_dir": None, "resume": None, "init_from": None, "compile": False}
+
+
+@dataclass
+class Step:
+    """With a row for each test env. `actions` has the training envs' too, and `logits` only the rows played."""
+
+    actions: torch.Tensor
+    logits: torch.Tensor
+    levels: np.ndarray
+    view: Any
+    """what the caller took from the frames"""
+    rewards: Any = None
+    dones: Any = None
+
+
+@contextlib.contextmanager
+def watched(owner: Any, name: str) -> Iterator[list[tuple[tuple, Any]]]:
+    """The arguments and the result of each call of a method, which runs as ever."""
+    method = getattr(owner, name)
+    calls = []
+
+    def record(*arguments: Any, **keywords: Any) -> Any:
+        calls.append((arguments, method(*arguments, **keywords)))
+        return calls[-1][1]
+
+    setattr(owner, name, record)
+    yield calls
+    delattr(owner, name)
+
+
+class Player:
+    """Test env i plays game i mod G. Training envs, which a method such as PLR steers, are few and are ignored."""
+
+    def __init__(self, run: SavedRun, number: int, condition: Condition, envs_per_game: int) -> None:
+        self.script = run.script
+        require_names(self.script, "script", "Args", "prepare", "Agent", "collect_rollout", "policy_step", "restore")
+        given = TypeAdapter(self.script.Args).validate_python(run.state["config"]["settings"] | NOT_TRAINING)
+        task = {"env_id": condition.task.env_id, "test_env_options": condition.options}
+        args, device = self.script.prepare(replace(given, cuda=run.request.cuda, **task))
+        args.seed += run.request.seed
+
+        games = len(condition.games)
+        self.count = envs_per_game * games
+        self.first = games if games + self.count != args.num_envs + args.num_test_envs else 2 * games  # see Learned
+        self.args = replace(args, num_envs=self.first, num_test_envs=self.count, num_steps=ROLLOUT_STEPS)
+        self.agent = self.script.Agent(self.args, number, device)
+        require_names(self.agent, "Agent", "network", "device", "envs.games.observe", "envs.count_episodes")
+        run.check_env()
+        vars(self.args).update(self.script.restore(None, run.state["annealed"], device))
+        self.learned = Learned(run, self.agent, number, self.args)
+
+        self.playing = np.ones(self.count, bool)  # the caller clears the envs whose episodes it no longer needs
+        for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+            set_seed(run.request.seed)
+
+    def steps(self, view: Callable = lambda frames: None, leader: Sequence[Step] = ()) -> Iterator[Step]:
+        """Without end. With a `leader`, the envs take its actions and not their own."""
+        while True:
+            yield from self.rollout(view, leader)
+            leader = leader[ROLLOUT_STEPS:]
+
+    def rollout(self, view: Callable, leader: Sequence[Step]) -> list[Step]:
+        steps: list[Step] = []
+        rows = self.rows_to_play()
+
+        def step(network: Any, frames: torch.Tensor, noise: torch.Tensor, *more: Any) -> Any:
+            if rows is None or more:  # `more` is a memory, whose layout only the script knows
+                actions, *others = self.script.policy_step(network, frames, noise, *more)
+            else:
+                outputs = self.script.policy_step(network, frames[rows], noise[rows])
+                actions, *others = [x.new_zeros(len(frames), *x.shape[1:]).index_copy(0, rows, x) for x in outputs]
+            if len(steps) < len(leader):
+                actions = leader[len(steps)].actions
+            logits = passes[-1][1][0].flatten(0, -2)[-self.count :] if passes else torch.empty(0, 1)
+            seen = observations[-1][1]
+            steps.append(
+                Step(actions.clone(), logits, seen.levels[self.first :].copy(), view(seen.frames[self.first :]))
+            )
+            self.learned.after_step()
+            return actions, *others
+
+        self.learned.before_rollout()
+        with (
+            watched(self.agent.network, "forward") as passes,
+            watched(self.agent.envs.games, "observe") as observations,
+            watched(self.agent.envs, "count_episodes") as counts,
+        ):
+            self.script.collect_rollout(self.agent, step, self.args)
+        require(counts, "evaluation needs collect_rollout to call agent.envs.count_episodes(rewards, dones)")
+
+        rewards, dones, *_ = counts[-1][0]
+        for played, reward, done in zip(steps, rewards, dones):
+            played.rewards = reward[self.first :]
+            played.dones = done[self.first :]
+        return steps[: len(rewards)]  # one more only gave the value to bootstrap from, and begins the next rollout
+
+    def rows_to_play(self) -> torch.Tensor | None:
+        """The envs that still need the network. None is all, as for a network that itself remembers each env."""
+        held = shapes(tuple(vars(module) | {"_modules": None} for module in self.agent.network.modules()))
+        if self.playing.all() or any(self.first + self.count in shape for shape in held):
+            return None
+        return torch.tensor(self.first + np.flatnonzero(self.playing), device=self.agent.device)
