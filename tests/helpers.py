@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-import daac_procgen as daac
-import ppo_dualadv_procgen as dual
+import daac_procgen as daac  # noqa: F401
+import ppo_dualadv_procgen as dual  # noqa: F401
 import ppo_procgen as ppo
 from benchmark.common.scripts import import_script
 

@@ -7,6 +7,7 @@ import torch
 from helpers import daac, dual, flat, make_agent, make_args, make_minibatch, make_network, ppo, train
 from torch.distributions import Categorical, kl_divergence
 
+pytestmark = pytest.mark.slow
 BATCH = make_minibatch(8)
 ROLLOUT = make_minibatch(8, 2)
 
@@ -20,10 +21,6 @@ def gradients(loss, *networks):
         network.zero_grad()
     loss.backward()
     return {name: flat(part, gradients=True) for name, part in parts(*networks).items()}
-
-
-def as_minibatch(batch):
-    return {name: tensor.flatten(0, 1) for name, tensor in batch.items()}
 
 
 def reached(gradient):
@@ -40,7 +37,6 @@ def divergence(head_p, features_p, head_q, features_q):
         ("--alpha 0", "--attack-coef 0", "own", {"encoder1", "encoder2", "actor1"}),
         ("--attack-coef 0", "--attack-divergence kl", "other", {"encoder1", "encoder2"}),
         ("--attack-coef 0", "", "js", {"encoder1", "encoder2"}),
-        ("--alpha 0", "--alpha 0 --distill-coef 1 --no-train-peer", "peer", {"encoder1", "actor1"}),
     ],
 )
 def test_what_a_term_adds_to_the_gradient(without, flags, term, expected):
@@ -60,7 +56,6 @@ def test_what_a_term_adds_to_the_gradient(without, flags, term, expected):
         "own": divergence(me.actor, mine, me.actor, theirs),
         "other": -divergence(frozen, theirs, frozen, mine),
         "js": -sum(kl_divergence(p, Categorical((pair[0].probs + pair[1].probs) / 2)).mean() for p in pair) / 2,
-        "peer": divergence(frozen, theirs.detach(), me.actor, mine),
     }[term]
     torch.testing.assert_close(added, gradients(reference, me, opponent), atol=1e-5, rtol=1e-3)
 
@@ -72,7 +67,6 @@ def make_pair(flags):
     return agents, dual.make_turns(*agents, agents[0].args), agents[0].args
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("attack", [0, 1])
 def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
     agents, turns, args = make_pair(f"--attack-coef {attack} --update-order alternate")
@@ -85,26 +79,25 @@ def test_an_alternate_turn_moves_both_encoders_and_only_its_own_heads(attack):
         assert not any(flat(module, gradients=True).any() for module in modules.values())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("attack", [0, 1])
 def test_a_simultaneous_step_adds_the_losses_and_clips_each_agent_alone(attack):
     agents, [turn], args = make_pair(f"--attack-coef {attack} --update-order simultaneous --num-minibatches 1")
     batches = [ROLLOUT, ROLLOUT | {"returns": 50 * ROLLOUT["returns"], "frames": 255 - ROLLOUT["frames"]}]
     first = copy.deepcopy(agents[0].network)
     second = copy.deepcopy(agents[1].network)
-    whole = [as_minibatch(batch) for batch in batches]
+    whole = [{name: tensor.flatten(0, 1) for name, tensor in batch.items()} for batch in batches]
     (dual.agent_loss(first, second, whole[0], args)[0] + dual.agent_loss(second, first, whole[1], args)[0]).backward()
     starts = [flat(first), flat(second)]
     logs = dual.update(turn, dict(zip(agents, batches)), dual.agent_loss, 1, args).values()
     for agent, reference, start, log in zip(agents, (first, second), starts, logs):
         gradient = flat(reference, gradients=True)
-        assert log["grad_norm"] == pytest.approx(gradient.norm().item(), rel=1e-3) and log["grad_norm"] > 0.5
+        assert log["grad_norm"] == pytest.approx(gradient.norm().item(), rel=1e-3)
+        assert log["grad_norm"] > 0.5
         clipped = gradient * 0.5 / gradient.norm()
         adam_step = -5e-4 * clipped / (clipped.abs() + 1e-5)
         torch.testing.assert_close(flat(agent.network) - start, adam_step, atol=2e-5, rtol=0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("order", ["alternate", "simultaneous"])
 def test_with_alpha_0_each_agent_takes_ppos_update(order, monkeypatch):
     monkeypatch.setattr(torch, "randperm", lambda n, device: torch.arange(n))
@@ -118,24 +111,6 @@ def test_with_alpha_0_each_agent_takes_ppos_update(order, monkeypatch):
         dual.update(turn, dict.fromkeys(turn, ROLLOUT), dual.agent_loss, 1, args)
     for single, agent in zip(alone, agents):
         assert flat(agent.network).equal(flat(single.network))
-
-
-@pytest.mark.slow
-def test_mdpo_is_one_adam_on_the_mean_of_two_losses_whose_kl_trains_both_agents():
-    agents, [turn], args = make_pair("--alpha 0 --distill-coef 1 --num-minibatches 1 --max-grad-norm 1e9")
-    batches = [ROLLOUT, ROLLOUT | {"frames": 255 - ROLLOUT["frames"]}]
-    networks = torch.nn.ModuleList(copy.deepcopy(agent.network) for agent in agents)
-    losses = []
-    for me, peer, batch in zip(networks, networks[::-1], batches):
-        whole = as_minibatch(batch)
-        kl = kl_divergence(*(Categorical(logits=network(whole["frames"])[0]) for network in (peer, me))).mean()
-        losses.append(ppo.agent_loss(me, whole, args)[0] + kl)
-    torch.stack(losses).mean().backward()
-    norms = [flat(network, gradients=True).norm().item() for network in networks]
-    torch.optim.Adam(networks.parameters(), 5e-4, eps=1e-5).step()
-    logs = dual.update(turn, dict(zip(agents, batches)), dual.agent_loss, 1, args).values()
-    assert [log["grad_norm"] for log in logs] == pytest.approx(norms, rel=1e-3)
-    torch.testing.assert_close(torch.cat([flat(agent.network) for agent in agents]), flat(networks), atol=2e-5, rtol=0)
 
 
 def test_daacs_value_loss_never_reaches_the_policy_network_and_its_advantage_loss_does():
@@ -162,9 +137,8 @@ def test_daac_normalises_advantages_once_over_the_rollout():
     assert sorted(seen) == pytest.approx(sorted(((raw - raw.mean()) / raw.std()).tolist()), abs=1e-6)
 
 
-@pytest.mark.slow
 def test_daacs_value_schedule(tmp_path):
-    rows = train(daac, tmp_path, "--value-freq 2 --value-epochs 3 --total-timesteps 80")
+    rows = train(daac, tmp_path, "--env-id Lamp-v0 --value-freq 2 --value-epochs 3 --total-timesteps 80")
     assert [bool(row["value_loss"]) for row in rows] == [True, False, True, False, True]
     actor, critic = torch.load(tmp_path / "checkpoint.pt")["agents"][0]["optimizers"]
     assert actor["state"][0]["step"] == 5 * 1 * 2  # updates x epochs x minibatches

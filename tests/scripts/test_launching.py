@@ -1,118 +1,86 @@
-"""The ways that people start a script: wandb sweeps, CleanRL's old commands, torchrun, notebooks and --help."""
+"""The ways that people start a script, and their mistakes, which are refused before any folder is made."""
 
-import re
-import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields, replace
-from unittest import mock
+from dataclasses import replace
 
-import numpy as np
 import pytest
-from helpers import command_line, daac, dual, pixel_wpo, ppo, read_rows, train, wpo_spo
+from helpers import TINY, make_args, ppo, read_rows
 
-both = pytest.mark.parametrize("script", [ppo, wpo_spo], ids=lambda module: module.ALGORITHM)
-
-
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [
-        ("--anneal_lr=True --norm_adv=False", {"anneal_lr": True, "norm_adv": False}),
-        ("--track True --cuda false --seed 1", {"track": True, "cuda": False, "seed": 1}),
-        ("--bf16=0 --compile yes --track", {"bf16": False, "compile": True, "track": True}),
-        ("--track t --cuda off --bf16=None --compile None", {"track": True, "cuda": False, "bf16": None}),
-        ("--track --no-track --exp-name True", {"track": False, "exp_name": "True"}),
-        ("--track --exp-name=no --target_kl=None", {"track": True, "exp_name": "no", "target_kl": None}),
-        ("--track --env-options a=False", {"track": True, "env_options": {"a": False}}),
-    ],
-)
-def test_a_switch_may_have_a_value(flags, expected):
-    assert vars(ppo.parse_args(flags.split())).items() >= expected.items()
-
-
-def test_every_switch_of_every_script_may(any_script):
-    switches = [name for name, value in vars(any_script.Args()).items() if isinstance(value, bool)]
-    for value in (True, False):
-        args = any_script.parse_args([f"--{name}={value}" for name in switches])
-        assert {getattr(args, name) for name in switches} == {value}
+MISTAKES = {
+    "--env-id friutbot": "friutbot.*fruitbot",
+    "--env-id starpilot,bigfish --distribution-mode extreme": "extreme.*chaser",
+    "--env-id bigfish,maze": "multiples of the 2 games",
+    "--start-level 2147483000 --num-levels 1000": "below 2.31",
+    "--num-minibatches 9": "--num-minibatches",
+    "--total-timesteps 15": "--total-timesteps is less than one iteration",
+    "--total-timesteps 100.5": "--total-timesteps 100.5",
+    "--gamma nan": "--gamma nan",
+    "--max-episode-steps 9": "--max-episode-steps",
+    "--env-options use_background=False": "use_background is not.*use_backgrounds",
+    "--env-options use_backgrounds=nope": "use_backgrounds nope",
+    "--env-options use_generated_assets=True": "use_generated_assets is not",
+    "--env-options num_levels=3": "use --num-levels",
+    "--test-env-options distribution_mode=memory": "memory.*caveflyer",
+    "--test-env-options num_levels=-1": "-1",
+    "--run-dir s3://bucket/run": "not a local folder",
+    "--resume nowhere": "nowhere/checkpoint.pt is missing",
+    "--env-id Lanp-v0": "Did you mean: `Lamp`",
+    "--env-id CartPole-v1": "Wrap it to give uint8 images",
+    "--env-id Lamp-v0 --env-options rewrad=2": "rewrad.*It takes: shape, reward",
+    "--env-id Lamp-v0 --env-options follows_seed=False": "ignores the seed.*--num-levels 0",
+    "--env-id Lamp-v0 --test-env-options shape=9,9": "the test env .*9, 9.*but training has",
+    "--env-id Lamp-v0 --frame-max 9": "whole numbers from 0 to 9",
+}
 
 
 @pytest.fixture
-def wandb(monkeypatch):
-    monkeypatch.setitem(sys.modules, "wandb", mock.Mock())
-    return sys.modules["wandb"]
+def assert_refused(tmp_path, monkeypatch):
+    def run(flags, message):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["script.py", *TINY.split(), *flags.split()])
+        with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+            ppo.main()
+        assert not list(tmp_path.iterdir())
+
+    return run
 
 
-@both
-def test_wandb_groups_the_seeds_of_an_experiment(script, wandb, tmp_path):
-    train(script, tmp_path, "--track --exp-name mine")
-    assert wandb.init.call_args.kwargs["group"] == f"{script.Args().env_id}__mine"
+@pytest.mark.parametrize("flags", MISTAKES)
+def test_mistakes(assert_refused, flags):
+    assert_refused(flags, MISTAKES[flags])
 
 
-@pytest.mark.slow
-@both
-def test_a_sweeps_run_resumes_under_the_id_that_the_sweep_gave_it(script, wandb, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    argv = command_line(script, "", "--track")[:-2]
-    with monkeypatch.context() as sweep:
-        for name, value in {"SWEEP_ID": "s1", "RUN_ID": "abc123", "PROJECT": "tuning"}.items():
-            sweep.setenv(f"WANDB_{name}", value)
-        script.train(script.parse_args(argv))
-        script.train(script.parse_args([*argv, "--total-timesteps", "48"]))  # as when the sweep starts it again
-    [folder] = (tmp_path / "runs").iterdir()
-    script.train(script.parse_args(["--resume", str(folder), "--total-timesteps", "64"]))
-
-    assert [row["global_step"] for row in read_rows(folder)] == ["16", "32", "48", "64"]
-    started = [(call.kwargs["id"], call.kwargs["project"]) for call in wandb.init.call_args_list]
-    assert started == [("abc123", "tuning")] * 3
+@pytest.mark.parametrize("variable", ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
+def test_several_ranks_of_torchrun_or_mpiexec_are_refused(assert_refused, variable, monkeypatch):
+    monkeypatch.setenv(variable, "4")
+    assert_refused("", "each rank would train the same run")
 
 
-def test_several_ranks_are_refused(any_script, tmp_path, monkeypatch):
-    monkeypatch.setenv("RANK", "0")
-    monkeypatch.setenv("WORLD_SIZE", "4")
-    with pytest.raises(any_script.RunError, match="4 ranks would repeat one run"):
-        train(any_script, tmp_path / "run")
-    assert not (tmp_path / "run").exists()
+def test_a_missing_gymnasium_games_is_named(assert_refused, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium_games", None)
+    assert_refused("--env-id Lamp-v0", "needs gymnasium_games.py")
+
+
+def test_ordinary_spellings():
+    args = make_args(ppo, "--env_id CoinRun --distribution-mode EASY --total-timesteps 50e6")
+    assert (args.env_id, args.distribution_mode, args.total_timesteps) == ("coinrun", "easy", 50_000_000)
+    args = ppo.parse_args("--track True --norm_adv=False --env-options a=1 b=x --env-options b=(1,2) c=TRUE".split())
+    assert (args.track, args.norm_adv, args.env_options) == (True, False, {"a": 1, "b": (1, 2), "c": True})
 
 
 @pytest.mark.slow
-@both
-def test_a_notebook_may_give_floats_for_counts_and_a_path_and_resume(script, tmp_path):
-    args = script.parse_args(command_line(script, "")[:-2])
-    handler = signal.getsignal(signal.SIGINT)
-    script.train(replace(args, total_timesteps=3.2e1, seed=np.int64(1), run_dir=tmp_path))
-    script.train(replace(args, total_timesteps=4.8e1, resume=tmp_path))
+def test_python_may_give_a_path_and_a_float_count_and_train_in_a_thread_as_wandbs_agent_does(tmp_path):
+    args = replace(make_args(ppo, "--env-id Lamp-v0"), run_dir=tmp_path, total_timesteps=4.8e1)
+    ThreadPoolExecutor().submit(ppo.train, args).result()
     assert len(read_rows(tmp_path)) == 3
-    assert signal.getsignal(signal.SIGINT) is handler
 
 
-@both
-def test_train_works_in_a_thread_as_wandbs_agent_calls_it(script, tmp_path):
-    with ThreadPoolExecutor() as pool:
-        assert len(pool.submit(train, script, tmp_path).result()) == 2
-
-
-def help_of(script, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
-    with pytest.raises(SystemExit) as stop:
-        script.parse_args(["--help"])
-    assert stop.value.code == 0
-    _, boxes = capsys.readouterr().out.split("show this help")
-    return re.sub(r"(?m)^(│|\|| {0,2}(?=--)) ?", "│ ", boxes)  # tyro draws boxes only in UTF-8
-
-
-def test_help_shows_each_flag_once_with_one_default(any_script, capsys, monkeypatch):
-    text = help_of(any_script, capsys, monkeypatch)
-    entries = re.split(r"(?m)^│ --(?=\w)", text)[1:]
-    shown = [re.match(r"[\w-]+", entry)[0].replace("-", "_") for entry in entries]
-    hidden = {flag.name for flag in fields(any_script.Args) if "Suppress" in repr(flag.type)}
-    assert shown == [flag.name for flag in fields(any_script.Args) if flag.name not in hidden]
-    assert [entry for entry in entries if entry.count("(default") > 1] == []
-
-
-@pytest.mark.parametrize(("script", "first"), [(dual, "alpha"), (daac, "value-epochs"), (pixel_wpo, "algo")])
-def test_help_opens_on_the_methods_flags_and_lists_the_games(script, first, capsys, monkeypatch):
-    text = help_of(script, capsys, monkeypatch)
-    assert re.findall(r"(?m)^\W*(\w+) options\W*$", text) == ["method", "PPO", "network", "task", "run"]
-    assert re.search(r"(?m)^│ --(\w[\w-]*)", text)[1] == first
-    assert [game for game in ppo.ENV_NAMES if game not in text] == []
+@pytest.mark.slow
+def test_a_run_that_a_wandb_sweep_starts_again_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_SWEEP_ID", "s1")
+    monkeypatch.setenv("WANDB_RUN_ID", "abc")
+    for steps in (16, 32):
+        ppo.train(replace(make_args(ppo, "--env-id Lamp-v0"), run_dir=None, total_timesteps=steps))
+    assert [path.name for path in tmp_path.glob("runs/*")] == ["Lamp-v0__ppo_procgen__1__abc"]

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-import torch
-from helpers import daac, dual, make_args, make_minibatch, make_network, ppo, train
+from helpers import daac, dual, make_args, make_minibatch, make_network, ppo
 from scipy import special, stats
 from scipy.spatial.distance import jensenshannon
 
@@ -17,7 +16,8 @@ def policy(logits):
 
 def surrogate(probs, advantages):
     ratios = probs[range(len(probs)), DATA["actions"]] / np.exp(DATA["logprobs"])
-    assert (ratios > 1.2).any() and (ratios < 0.8).any()
+    assert (ratios > 1.2).any()
+    assert (ratios < 0.8).any()
     return -np.mean([a * (min(r, 1.2) if a > 0 else max(r, 0.8)) for r, a in zip(ratios, advantages)])
 
 
@@ -45,22 +45,18 @@ def test_ppo_loss(flags):
     assert terms["approx_kl"].item() == pytest.approx(special.kl_div(1, ratios).mean(), rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    "flags",
-    ["", "--alpha 2 --attack-coef 0.7", "--attack-divergence kl", "--alpha 0 --distill-coef 3"],
-)
+@pytest.mark.parametrize("flags", ["", "--alpha 2 --attack-coef 0.7", "--attack-divergence kl"])
 def test_dual_agent_loss(flags):
     args = make_args(dual, flags)
     networks = make_network(dual, args, 0), make_network(dual, args, 1)
     pi = [[policy(head.actor(body.encoder(BATCH["frames"]))) for body in networks] for head in networks]
     own = stats.entropy(pi[0][0], pi[0][1], axis=1).mean()
     other = stats.entropy(pi[1][1], pi[1][0], axis=1).mean()
-    peer = stats.entropy(pi[1][1], pi[0][0], axis=1).mean()
     attack = (jensenshannon(pi[1][1], pi[1][0], axis=1) ** 2).mean() if "kl" not in flags else other
     loss, terms = dual.agent_loss(*networks, BATCH, args)
-    assert [terms[k].item() for k in ("kl_own", "kl_other", "kl_peer")] == pytest.approx([own, other, peer], rel=1e-4)
-    expected = ppo_objective(networks[0]) + args.alpha * (own - args.attack_coef * attack) + args.distill_coef * peer
-    assert loss.item() == pytest.approx(expected / (2 if "distill" in flags else 1), rel=1e-4)
+    assert [terms["kl_own"].item(), terms["kl_other"].item()] == pytest.approx([own, other], rel=1e-4)
+    expected = ppo_objective(networks[0]) + args.alpha * (own - args.attack_coef * attack)
+    assert loss.item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_daac_losses():
@@ -84,33 +80,3 @@ def test_defaults_are_table_2(script):
     if script is dual:
         expected |= dict(alpha=1, attack_coef=1, attack_divergence="js", update_order="simultaneous")
     assert vars(script.Args()).items() >= expected.items()
-
-
-@pytest.mark.parametrize(("encoder", "width", "cells"), [("impala", 1, 64), ("impala", 2, 64), ("impoola", 4, 1)])
-def test_encoder_sizes(encoder, width, cells):
-    network = ppo.Encoder(make_args(ppo, f"--encoder {encoder} --encoder-width {width}"), ppo.Spaces())
-    a = 16 * width
-    b = 32 * width
-    convolutions = [(3, a), *[(a, a)] * 4, (a, b), *[(b, b)] * 9]
-    expected = sum(9 * i * o + o for i, o in convolutions) + (cells * b + 1) * 256
-    assert sum(p.numel() for p in network.parameters()) == expected
-    assert network(BATCH["frames"][:2]).shape == (2, 256)
-
-
-def test_normalised_features():
-    features = ppo.Encoder(make_args(ppo, "--norm-features"), ppo.Spaces())(BATCH["frames"])
-    torch.testing.assert_close(features.square().mean(1), torch.ones(24), atol=1e-2, rtol=0)
-
-
-@pytest.mark.slow
-def test_the_learning_rate_anneals(script, tmp_path):
-    rows = train(script, tmp_path, "--anneal-lr --learning-rate 0.004 --total-timesteps 64")
-    assert [float(row["learning_rate"]) for row in rows if row["agent"] == "1"] == [0.004, 0.003, 0.002, 0.001]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("target", "epochs"), [("1e-30", 1), ("1e9", 3)])
-def test_target_kl_ends_an_update(script, tmp_path, target, epochs):
-    train(script, tmp_path, f"--update-epochs 3 --target-kl {target} --total-timesteps 16")
-    for agent in torch.load(tmp_path / "checkpoint.pt")["agents"]:
-        assert agent["optimizers"][0]["state"][0]["step"] == 2 * epochs

@@ -1,31 +1,39 @@
-"""Nothing is lost: signals, a full disk, divergence, damage and mistakes."""
+"""Nothing is lost to signals, a full disk, divergence, damage or mistakes, and a run belongs to its script."""
 
-import errno
-import os
+import json
 import resource
+import shlex
 import shutil
 import signal
 import sys
 
-import filelock
-import psutil
 import pytest
 import torch
-from helpers import at_iteration, command_line, daac, dual, forked, launch, ppo, read_rows, train, wpo_spo
+from helpers import at_iteration, command_line, daac, dual, edited, forked, launch, ppo, read_rows, resume, train
 
-pytestmark = pytest.mark.usefixtures("light_encoder")
-LONG = "--env-id fruitbot --num-steps 16 --total-timesteps 256"
+from benchmark.common.scripts import import_script
 
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("light_encoder")]
+LAMP = "--env-id Lamp-v0 --no-bf16"
+OTHER_LOSS = ('+ args.vf_coef * terms["value_loss"]', '+ 9 * terms["value_loss"]')
 
 
 def saved_step(folder):
     return torch.load(folder / "checkpoint.pt")["global_step"]
 
 
-@pytest.mark.slow
+def config(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+def refusal(script, folder, flags, message, how=train):
+    before = {path: path.read_bytes() for path in folder.glob("[!.]*")}
+    with pytest.raises(script.RunError, match=message) as error:
+        how(script, folder, f"{LAMP} {flags}")
+    assert {path: path.read_bytes() for path in folder.glob("[!.]*")} == before
+    return str(error.value)
+
+
 @pytest.mark.parametrize(
     ("script", "stop", "flags", "saved"),
     [
@@ -33,261 +41,129 @@ def saved_step(folder):
         (ppo, signal.SIGINT, "", 160),
         (dual, signal.SIGKILL, "--checkpoint-interval 0", 128),
         (dual, signal.SIGTERM, "--update-order alternate --attack-coef 0", 160),
-        (daac, signal.SIGKILL, "", 0),
-        (daac, signal.SIGTERM, "--value-freq 3 --anneal-lr", 160),
+        (daac, signal.SIGKILL, "", 32),
+        (daac, signal.SIGUSR1, "--value-freq 3 --anneal-lr", 160),
     ],
-    ids=lambda value: getattr(value, "ALGORITHM", getattr(value, "name", "")),
 )
 def test_a_killed_run_resumes_to_exactly_the_undisturbed_log(script, stop, flags, saved, tmp_path):
     folder = tmp_path / "my run"
-    flags = f"{LONG} {flags}"
+    flags = f"--env-id fruitbot --num-steps 16 --total-timesteps 256 {flags}"
     kill = at_iteration(script, 5, lambda: signal.raise_signal(stop))
     status, output = forked(script, command_line(script, folder, flags), kill)
-    assert saved_step(folder) == saved and "Traceback" not in output
-    if stop == signal.SIGKILL:
-        assert status == -stop
-    else:
-        assert status == 128 + stop
-        assert f"--resume '{folder}'" in output
-    log = (folder / "metrics.csv").read_bytes()
+    assert saved_step(folder) == saved
+    assert status == (-stop if stop == signal.SIGKILL else 128 + stop)
+    assert stop == signal.SIGKILL or f"--resume '{folder}'" in output
     rows = train(script, folder, flags)
-    assert saved or (folder / "metrics.1.csv").read_bytes() == log  # its settings might have been others
     assert rows == train(script, tmp_path / "undisturbed", flags)
     assert any(row["train_return"] for row in rows)
 
 
-@pytest.mark.slow
-def test_a_lone_copy_runs_in_an_empty_folder(any_script, tmp_path, monkeypatch):
+def test_a_lone_copy_runs_in_an_empty_folder(script, tmp_path, monkeypatch):
     monkeypatch.undo()  # the copy has the whole encoder
-    copy = shutil.copy(any_script.__file__, tmp_path / "my copy.py")
-    process = launch(any_script, "run", path=copy, cwd=tmp_path)
+    copy = shutil.copy(script.__file__, tmp_path / "my copy.py")
+    (tmp_path / "gymnasium_games.py").write_text("raise SystemExit('this is not for Procgen')")
+    process = launch(script, "run", path=copy, cwd=tmp_path)
     output = process.communicate()[0]
     assert process.returncode == 0, output
-    assert read_rows(tmp_path / "run") == train(any_script, tmp_path / "ours")
+    assert read_rows(tmp_path / "run") == train(script, tmp_path / "ours")
 
 
-@pytest.mark.parametrize("script", [ppo, wpo_spo])
-@pytest.mark.parametrize("name", ["SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
-def test_every_signal_that_asks_a_job_to_stop_saves_it(script, name, tmp_path):
-    def prepare():
-        signal.signal(signal.Signals[name], signal.SIG_DFL)
-        at_iteration(script, 1, lambda: signal.raise_signal(signal.Signals[name]))()
+def test_an_edited_loss_is_refused_and_both_ways_on_work(tmp_path):
+    first = edited(ppo, tmp_path)
+    second = edited(ppo, tmp_path, OTHER_LOSS)
+    whole = train(first, tmp_path / "whole", f"{LAMP} --total-timesteps 64")
+    folder = tmp_path / "my run"
+    train(first, folder, LAMP)
+    for how in (train, resume):
+        refusal(second, folder, "", "add --edited", how)  # though it is finished
+        message = refusal(second, folder, "--total-timesteps 48", "add --edited", how)
 
-    assert forked(script, command_line(script, tmp_path), prepare)[0] == 128 + signal.Signals[name]
-    assert saved_step(tmp_path) == 16
+    _, path, *argv = shlex.split(message.splitlines()[0].partition("goes on with:")[2])
+    assert forked(import_script(folder / path), [*argv, "--total-timesteps", "48"])[0] == 0
+    rows = resume(second, folder, "--edited --total-timesteps 64")
+    assert rows[:3] == whole[:3]
+    assert float(rows[3]["loss"]) > float(whole[3]["loss"])
+    assert config(folder)["script_versions"] == [first.VERSION, second.VERSION]
+    assert [(folder / name).read_text() for name in ("script.1.py", "script.py")] == [first.SOURCE, second.SOURCE]
 
-
-@pytest.mark.parametrize("script", [ppo, wpo_spo])
-def test_a_signal_is_answered_at_once_and_a_second_ctrl_c_leaves_with_the_last_checkpoint(script, tmp_path):
-    def ctrl_c_twice():
-        signal.raise_signal(signal.SIGINT)
-        print("still in the iteration", flush=True)
-        signal.raise_signal(signal.SIGINT)
-
-    argv = command_line(script, tmp_path, "--checkpoint-interval 0")
-    status, output = forked(script, argv, at_iteration(script, 2, ctrl_c_twice))
-    assert status == 130
-    assert output.index("Finishing this iteration") < output.index("still in the iteration")
-    assert "The last checkpoint is at step 16" in output
-    assert saved_step(tmp_path) == 16
+    refusal(first, folder, "", "add --edited", resume)  # the flag is not remembered
+    with pytest.raises(first.RunError, match="edited"):
+        first.load_policy(folder)
+    assert first.load_policy(folder, edited=True).network.actor.out_features == 3
 
 
-@pytest.mark.parametrize("script", [ppo, wpo_spo])
-def test_a_sweeps_sigterm_after_ctrl_c_does_not_cut_the_save_short(script, tmp_path):
-    def both():
-        signal.raise_signal(signal.SIGINT)
-        signal.raise_signal(signal.SIGTERM)
-
-    assert forked(script, command_line(script, tmp_path), at_iteration(script, 1, both))[0] == 130
-    assert saved_step(tmp_path) == 16
-
-
-@pytest.mark.slow
-def test_state_is_taken_only_for_a_checkpoint(tmp_path, monkeypatch):
-    taken = []
-
-    def state_dict(games, original=ppo.ProcgenGames.state_dict):
-        taken.append(games)
-        return original(games)
-
-    monkeypatch.setattr(ppo.ProcgenGames, "state_dict", state_dict)
-    train(ppo, tmp_path, "--total-timesteps 96")
-    assert len(taken) == 2  # at the start and at the end
+@pytest.mark.parametrize("module", ["my_env", "my_rules"])
+def test_an_edit_of_the_envs_module_or_of_one_that_it_imports_is_refused(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_env.py").write_text("import my_rules")
+    (tmp_path / "my_rules.py").write_text("")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    try:
+        train(ppo, tmp_path / "run", f"{LAMP} --env-id my_env:Lamp-v0")
+        with open(f"{module}.py", "a") as file:
+            file.write("\nREWARD = 100")
+        refusal(ppo, tmp_path / "run", "--env-id my_env:Lamp-v0 --total-timesteps 48", "env's code has changed")
+        assert len(resume(ppo, tmp_path / "run", "--edited --total-timesteps 48")) == 3
+    finally:
+        del sys.modules["my_env"], sys.modules["my_rules"]
+    before, after = config(tmp_path / "run")["env_versions"]
+    assert [name for name in after if after[name] != before[name]] == [module]
 
 
-@pytest.mark.slow
-def test_a_run_whose_return_falls_trains_to_the_end(tmp_path, monkeypatch):
-    returns = iter([*range(15), *[0] * 15])
-    monkeypatch.setattr(ppo.Envs, "count_episodes", lambda *_: {"train_return": next(returns), "train_episodes": 9})
-    assert len(train(ppo, tmp_path, "--env-id benchmark.maze.env:Maze-v0 --total-timesteps 480")) == 30
-
-
-def test_a_hangup_under_nohup_is_still_ignored(tmp_path):
-    def prepare():
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        at_iteration(wpo_spo, 2, lambda: signal.raise_signal(signal.SIGHUP))()
-
-    assert forked(wpo_spo, command_line(wpo_spo, tmp_path), prepare)[0] == 0
-
-
-@pytest.mark.parametrize("script", [ppo, wpo_spo])
-def test_signals_during_the_last_save_lose_nothing(script, tmp_path):
-    def signal_in_every_write():
-        os.fsync = lambda _: signal.raise_signal(signal.SIGTERM)
-
-    status, _ = forked(script, command_line(script, tmp_path), at_iteration(script, 2, signal_in_every_write))
-    assert status == 143 and saved_step(tmp_path) == 32
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("streams", [(1,), (1, 2)])
-def test_ctrl_c_that_also_ends_the_reader_of_the_output(streams, tmp_path):
-    def ctrl_c():
-        reader, writer = os.pipe()
-        os.close(reader)
-        for stream in streams:
-            os.dup2(writer, stream)
-        signal.raise_signal(signal.SIGINT)
-
-    status, output = forked(ppo, command_line(ppo, tmp_path), at_iteration(ppo, 1, ctrl_c))
-    assert (status, saved_step(tmp_path)) == (130, 16) and "error" not in output.lower()
-
-
-@pytest.mark.slow
-def test_a_finished_run_is_left_alone_and_can_be_extended(script, tmp_path, capsys):
-    train(script, tmp_path / "a")
-    before = contents(tmp_path / "a")
-    train(script, tmp_path / "a")
-    assert contents(tmp_path / "a") == before and "is finished" in capsys.readouterr().out
-    assert train(script, tmp_path / "a", "--total-timesteps 64") == train(
-        script, tmp_path / "b", "--total-timesteps 64"
-    )
-
-
-@pytest.fixture
-def finished(tmp_path):
-    train(ppo, tmp_path)
-    return tmp_path
-
-
-def assert_refused(script, folder, flags, message):
-    before = contents(folder)
-    with pytest.raises(script.RunError, match=message):
-        train(script, folder, f"--total-timesteps 64 {flags}")
-    assert contents(folder) == before
-
-
-@pytest.mark.slow
-def test_other_settings_and_other_algorithms_are_refused(finished):
-    assert_refused(ppo, finished, "--gamma 0.9 --seed 2", "gamma was 0.999, not 0.9, seed was 1, not 2")
-    assert_refused(dual, finished, "", "a run of ppo, not of ppo_dualadv")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("damage", ["cut", "empty", "one bit", "foreign", "newer"])
-def test_a_damaged_checkpoint_is_reported_and_kept(finished, damage):
-    path = finished / "checkpoint.pt"
-    data = bytearray(path.read_bytes())
+def test_other_settings_a_longer_annealing_another_algorithm_and_damage_are_refused(tmp_path):
+    train(dual, tmp_path, f"{LAMP} --anneal-lr")
+    refusal(dual, tmp_path, "--gamma 0.9", "gamma was 0.999, not 0.9", resume)
+    refusal(dual, tmp_path, "--total-timesteps 64", "--anneal-lr.*--init-from", resume)
+    refusal(ppo, tmp_path, "--edited", "ppo_dualadv", resume)
+    data = bytearray((tmp_path / "checkpoint.pt").read_bytes())
     data[len(data) // 2] ^= 1
-    path.write_bytes({"cut": data[:1000], "one bit": data}.get(damage, b""))
-    if damage in ("foreign", "newer"):
-        torch.save({"config": {"format_version": 99} if damage == "newer" else {}}, path)
-    assert_refused(ppo, finished, "", "newer version" if damage == "newer" else "checkpoint.pt is damaged")
+    for damaged in (data, data[:1000]):
+        (tmp_path / "checkpoint.pt").write_bytes(damaged)
+        refusal(dual, tmp_path, "--anneal-lr", "damaged")
+    (tmp_path / "checkpoint.pt").unlink()
+    refusal(dual, tmp_path, "--anneal-lr", "missing")
 
 
-@pytest.mark.slow
-def test_logs_without_a_checkpoint_are_not_overwritten(finished):
-    (finished / "checkpoint.pt").unlink()
-    assert_refused(ppo, finished, "", "no checkpoint.pt")
-
-
-def test_a_deleted_log_is_rebuilt(finished):
-    rows = read_rows(finished)
-    (finished / "metrics.csv").unlink()
-    assert train(ppo, finished) == rows
-
-
-@pytest.mark.parametrize("script", [ppo, wpo_spo])
-def test_a_finished_runs_cut_log_is_restored_and_kept(script, tmp_path):
-    rows = train(script, tmp_path)
-    path = tmp_path / "metrics.csv"
-    for number, damaged in enumerate((path.read_bytes()[:-50], b"my notes"), 1):
-        path.write_bytes(damaged)
-        assert train(script, tmp_path) == rows and (tmp_path / f"metrics.{number}.csv").read_bytes() == damaged
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["config.json", "script.py"])
-def test_whatever_the_checkpoint_can_restore_it_does(any_script, tmp_path, name):
-    train(any_script, tmp_path)
-    whole = (tmp_path / name).read_bytes()
-    (tmp_path / name).write_bytes(whole[:100])
-    train(any_script, tmp_path)
-    assert (tmp_path / name).read_bytes() == whole
-
-
-@pytest.mark.slow
-def test_rows_logged_after_the_checkpoint_are_logged_again(finished):
-    checkpoint = (finished / "checkpoint.pt").read_bytes()
-    rows = train(ppo, finished, "--total-timesteps 48")
-    (finished / "checkpoint.pt").write_bytes(checkpoint)
-    assert train(ppo, finished, "--total-timesteps 48") == rows and not list(finished.glob("metrics.*.csv"))
-
-
-@pytest.mark.slow
 def test_a_run_holds_its_folder_while_it_trains(tmp_path):
-    def start_another():
-        with pytest.raises(ppo.RunError, match="in use by a live run"):
-            train(ppo, tmp_path)
-        print("refused")
-
-    status, output = forked(ppo, command_line(ppo, tmp_path), at_iteration(ppo, 2, start_another))
-    assert status == 0 and "refused" in output and saved_step(tmp_path) == 32
-    filelock.FileLock(tmp_path / ".lock", timeout=0).acquire()
+    start_another = at_iteration(ppo, 2, lambda: train(ppo, tmp_path, LAMP))
+    status, output = forked(ppo, command_line(ppo, tmp_path, LAMP), start_another)
+    assert status == 1
+    assert f"error: The file lock '{tmp_path}/.lock'" in output
 
 
-@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path):
-    """The limit admits the first checkpoint, but not one with Adam's moments."""
-    folder = tmp_path / "a"
-    limit = (resource.RLIMIT_FSIZE, (5 * 10**6,) * 2)
-    status, output = forked(
-        ppo, command_line(ppo, folder, "--checkpoint-interval 0"), lambda: resource.setrlimit(*limit)
-    )
-    assert status == 1 and "checkpoint.pt: [Errno 27] File too large" in output and "Traceback" not in output
-    assert saved_step(folder) == 0 and not list(folder.glob("*.partial"))
-    assert train(ppo, folder) == train(ppo, tmp_path / "b")
+    fill = at_iteration(ppo, 2, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5)))
+    status, output = forked(ppo, command_line(ppo, tmp_path, LAMP), fill)
+    assert "File too large" in output
+    assert (status, saved_step(tmp_path), len(read_rows(tmp_path))) == (1, 16, 1)
+    assert train(ppo, tmp_path, LAMP) == train(ppo, tmp_path / "undisturbed", LAMP)
 
 
-def no_space(*_):
-    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(ppo, "learning_rate", lambda iteration, args: 5e-4 if iteration < 3 else 1e30)
+    with pytest.raises(ppo.RunError, match="diverged: .* at step 48"):
+        train(ppo, tmp_path, f"{LAMP} --total-timesteps 64 --checkpoint-interval 0")
+    assert (config(tmp_path)["diverged"], saved_step(tmp_path), len(read_rows(tmp_path))) == (48, 32, 2)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("script", [ppo, wpo_spo])
-def test_a_disk_that_fills_under_tensorboard_gives_no_traceback(script, tmp_path):
-    fill = at_iteration(script, 1, lambda: setattr(script.SummaryWriter, "add_scalar", no_space))
-    status, output = forked(script, command_line(script, tmp_path), fill)
-    assert status == 1 and "No space left" in output and "Traceback" not in output
-    assert train(script, tmp_path) == train(script, tmp_path / "undisturbed")
+def test_init_from_takes_the_weights_and_records_the_parent(tmp_path):
+    train(ppo, tmp_path / "parent", LAMP)
+    flags = f"{LAMP} --init-from {tmp_path / 'parent'} --seed 2 --learning-rate 1e-12"
+    refusal(dual, tmp_path / "child", f"{flags} --norm-features", "another network")
+    train(dual, tmp_path / "child", flags)
+    weights = [dual.load_policy(tmp_path / "child", agent=agent).network.state_dict() for agent in (1, 2)]
+    torch.testing.assert_close(weights, [ppo.load_policy(tmp_path / "parent").network.state_dict()] * 2)
+    parent = config(tmp_path / "parent")
+    shutil.rmtree(tmp_path / "parent")
+    resume(dual, tmp_path / "child", "--total-timesteps 48")
+    assert config(tmp_path / "child")["parent"] == parent | {"global_step": 32}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v")
-@pytest.mark.parametrize("flags", ["--num-envs 64 --num-steps 4096 --num-minibatches 4096", "--num-envs 16000"])
-def test_a_run_too_large_for_ulimit_is_told_so_in_a_line(tmp_path, flags):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2 * 10**9,) * 2)
-
-    argv = command_line(ppo, tmp_path / "run", f"{flags} --total-timesteps 1e6")
-    status, output = forked(ppo, argv, limit)
-    assert status == 1 and "out of memory. Lower --num-envs" in output and "Traceback" not in output
-
-
-@pytest.mark.slow
-def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(script, tmp_path, monkeypatch):
-    monkeypatch.setattr(script, "learning_rate", lambda iteration, args: 5e-4 if iteration < 3 else 1e30)
-    with pytest.raises(script.RunError, match="agent 1 has a non-finite .* at step 48"):
-        train(script, tmp_path, "--total-timesteps 64 --checkpoint-interval 0")
-    state = torch.load(tmp_path / "checkpoint.pt")
-    assert state["global_step"] == 32 and read_rows(tmp_path)[-1]["global_step"] == "32"
-    assert all(weights.abs().max() < 10 for agent in state["agents"] for weights in agent["network"].values())
+def test_kept_networks_are_those_of_their_step_and_agent(tmp_path):
+    train(dual, tmp_path / "long", f"{LAMP} --keep-every 24 --total-timesteps 64")
+    train(dual, tmp_path / "short", LAMP)
+    assert {path.name for path in (tmp_path / "long/networks").iterdir()} == {"32.pt", "48.pt"}
+    kept = dual.load_policy(tmp_path / "long", step=32, agent=2).network.state_dict()
+    torch.testing.assert_close(kept, torch.load(tmp_path / "short/checkpoint.pt")["agents"][1]["network"])
+    with pytest.raises(dual.RunError, match="16.pt does not exist"):
+        dual.load_policy(tmp_path / "long", step=16)

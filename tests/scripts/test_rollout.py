@@ -61,7 +61,7 @@ def test_actions_follow_the_policy():
 
 
 @pytest.mark.slow
-def test_a_rollout_lines_up_with_a_replay_of_its_actions():
+def test_a_rollout_lines_up_with_a_replay_of_its_actions(light_encoder):
     flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot"
     agent = make_agent(ppo, flags)
     twin = make_agent(ppo, flags)
@@ -101,8 +101,21 @@ def test_training_envs_keep_to_their_levels_and_test_envs_do_not(game):
     assert len(set(levels[:, 2])) == 20
 
 
-def test_an_epoch_holds_every_step_once():
+def test_a_time_limit_bootstraps_from_the_last_frame_and_a_true_end_does_not(monkeypatch):
+    """With lambda 0 a return is r + gamma V(next), and this V reads 100 + the step count off the frame."""
+    monkeypatch.setattr(ppo.Envs, "scale_rewards", lambda _, rewards, dones: rewards.copy())
+    monkeypatch.setattr(ppo.Network, "forward", lambda _, x: (torch.zeros(len(x), 2), x[:, 0, 0, 1].float()))
+    agent = make_agent(ppo, "--env-id StayOrStop-v0 --gamma 0.5 --gae-lambda 0 --num-steps 32 --total-timesteps 64")
+    batch, _ = ppo.collect_rollout(agent, ppo.policy_step, agent.args)
+    cases = zip(*(batch[name].flatten().tolist() for name in ("values", "actions", "returns")))
+    assert set(cases) == {(100, 0, 1 + 101 / 2), (100, 1, 5), (101, 0, 1 + 102 / 2), (101, 1, 5)}
+
+
+def test_an_epoch_holds_every_step_once_in_a_new_order_and_rows_stay_together():
     args = make_args(ppo, "--num-minibatches 3")
-    parts = [part["frames"] for part in ppo.minibatches({"frames": torch.arange(16).view(8, 2)}, args)]
-    assert [len(part) for part in parts] == [6, 5, 5]
-    assert sorted(torch.cat(parts).tolist()) == list(range(16))
+    steps = torch.arange(16).view(8, 2)
+    parts = list(ppo.minibatches({"frames": steps, "returns": -steps}, args))
+    assert [len(part["frames"]) for part in parts] == [6, 5, 5]
+    assert sorted(torch.cat([part["frames"] for part in parts]).tolist()) == list(range(16))
+    assert all(part["returns"].equal(-part["frames"]) for part in parts)
+    assert not next(ppo.minibatches({"frames": steps}, args))["frames"].equal(parts[0]["frames"])
