@@ -1,54 +1,49 @@
 """Run folders with made-up returns, for testing what reads them. They are never a result."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-import daac_procgen
-import ppo_dualadv_procgen
-import ppo_procgen
+from benchmark.folders.code import RELEASES
 
-RECIPES = ("drac", "ucb-drac", "mixreg", "plr", "ppg", "idaac", "dualadv-daac")
+SIZE = 64 * 256  # steps in an iteration, by default
+DEFAULTS = {"num_envs": 64, "num_steps": 256, "gamma": 0.999, "learning_rate": 5e-4, "anneal_lr": False}
+DEFAULTS |= {"init_from": None, "distribution_mode": "hard", "num_levels": 500, "start_level": 0}
+DUAL = {"alpha": 1.0, "attack_coef": 1.0, "attack_divergence": "js", "update_order": "simultaneous"}
+SHIPPED = {name: version for version, name in RELEASES.items()}
 
 
-def script_of(method, agents):
+def fake_config(method, agents, settings):
+    algorithm = method if method in ("daac", "plr") else "ppo"
+    defaults = DEFAULTS
     if agents > 1 or method == "dualadv":
-        return ppo_dualadv_procgen
-    if "daac" in method:
-        return daac_procgen
-    return ppo_procgen
-
-
-def fake_config(script, method, settings):
-    """`settings` may hold any flag, even one that the script lacks."""
-    flags = {name: value for name, value in settings.items() if name in script.Args.__annotations__}
-    args = replace(script.Args(), **flags)
-    train, test = script.tasks_of(args)
-    algorithm = method.replace("-", "_") if method in RECIPES else script.ALGORITHM
-    config = {
-        "format_version": script.FORMAT_VERSION,
+        algorithm = "ppo_dualadv"
+        defaults = DEFAULTS | DUAL
+    settings = defaults | settings
+    train = {name: settings[name] for name in ("env_id", "distribution_mode", "start_level", "num_levels")}
+    train["options"] = settings.get("env_options", {})
+    test = train | {"start_level": 0, "num_levels": 0} | settings.get("test_env_options", {})
+    return {
+        "format_version": 5,
         "algorithm": algorithm,
-        "loss": script.describe_loss(args) if script is ppo_dualadv_procgen else algorithm.upper(),
+        "loss": algorithm.upper(),
         "started": 1,
-        "settings": script.stored(args) | settings,
-        "defaults": script.stored(script.Args()),
-        "tasks": {"train": vars(train), "test": vars(test)},
-        "script": f"{script.__name__}.py",
-        "script_versions": [script.VERSION],
+        "settings": settings,
+        "defaults": defaults,
+        "tasks": {"train": train, "test": test},
+        "script": f"{algorithm}_procgen.py",
+        "script_versions": [SHIPPED[f"{algorithm}_procgen.py"]],
+        "env_versions": [{}],
+        "parent": None,
         "device": "made up",
     }
-    if method in RECIPES:
-        config |= {"script": f"{algorithm}_procgen.py", "script_versions": [algorithm]}
-    return config
 
 
 def write_fake_run(folder, method, game, seed, returns, **settings):
     """`returns` are (iterations, agents) train returns; test returns are half of them."""
     iterations, agents = returns.shape
-    script = script_of(method, agents)
-    size = settings.get("num_envs", script.Args.num_envs) * settings.get("num_steps", script.Args.num_steps)
+    size = settings.get("num_envs", 64) * settings.get("num_steps", 256)
     identity = {"exp_name": method, "env_id": game, "seed": seed, "total_timesteps": iterations * size}
     table = pd.DataFrame(
         {
@@ -62,15 +57,14 @@ def write_fake_run(folder, method, game, seed, returns, **settings):
     )
 
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(fake_config(script, method, identity | settings)))
-    (folder / "script.py").write_bytes(script.SOURCE.encode())
+    (folder / "config.json").write_text(json.dumps(fake_config(method, agents, identity | settings)))
     table.to_csv(folder / "metrics.csv", index=False)
     return folder
 
 
 def add_run(folder, method="ppo", game="bigfish", seed=1, level=(4.0,), iterations=10, **settings):
     """With made-up returns: `level` for each agent on training levels, and half of it on test levels."""
-    name = f"{method}{game}{seed}{len(list(folder.iterdir()))}"
+    name = f"run{len(list(folder.iterdir()))}"
     return write_fake_run(folder / name, method, game, seed, np.tile(level, (iterations, 1)), **settings)
 
 

@@ -1,307 +1,320 @@
-"""Score runs on equal terms: the numbers behind every figure and table of a report."""
+"""Score runs on equal terms: the table of scores and the table of curves behind all that a report shows."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from benchmark.analysis import equal_terms
-from benchmark.analysis.colours import assign_colours
-from benchmark.analysis.curves import SPLITS, bin_returns, final_return, whole_run_mean
-from benchmark.analysis.equal_terms import Case
-from benchmark.analysis.markup import count, listed
-from benchmark.analysis.methods import (
-    choose_methods,
-    fill_missing_settings,
-    find_method,
-    find_ppo,
-    method_order,
-    separate_settings,
-)
-from benchmark.analysis.published import RANGES, score_range
-from benchmark.analysis.runs import Run, group
-from benchmark.analysis.tasks import Protocol, describe, have_one_scale
+from benchmark.analysis import selection
+from benchmark.analysis.curves import bin_means, bin_returns, fill_gaps, final_return, whole_run_mean
+from benchmark.analysis.markup import count, listed, mark_maths
+from benchmark.analysis.plotting import assign_colours
+from benchmark.analysis.published import HARD, RANGES, score_range
+from benchmark.analysis.runs import SPLITS, Run
+from benchmark.analysis.selection import PAPER_NAMES, Expected, find_methods, group, method_order, tasks_differ
+from benchmark.common.cli import require
 
-MAX_BINS = 100
-MEASURES = ("final", "whole_run")
-GAP = "gap"  # train return less test return. It is scored like a third split
+MOST_BINS = 100
+WPO_SPO_BINS = 20
+MEAN = 0  # the `agent` of a row that averages a run's agents
+MEASURES = ["final", "whole_run", "equal_steps"]
 VERBS = {"train": "trained", "test": "tested"}
-
-# What a table says in place of a number, and what that means.
-NO_RUNS = "no runs"
-NO_EPISODES = "no episodes"
-NOT_COMPARABLE = "not comparable"
-TWO_SCALES = "two scales"
-REASONS = {
-    NO_RUNS: "the method has no run on a game",
-    NO_EPISODES: "no episode ended in the steps that are scored",
-    NOT_COMPARABLE: "PLR's train return is over the levels that it chose, so neither that nor its gap is shown",
-    TWO_SCALES: "the training and test tasks have different ranges of return, so there is no gap",
+REASONS = {  # what a table says in place of a number, and what that means
+    "no runs": "the method has no run on a game",
+    "no episodes": "no episode ended in the steps that are scored",
+    "diverged": "every run on a game stopped at a number that was not finite",
+    "not comparable": "PLR's train return is over the levels that it chose, so neither that nor its gap is shown",
+    "two scales": "the training and test tasks have different ranges of return, so there is no gap",
+    "seen levels": "the test levels include training levels, so there is no gap",
+    "other task": "the method did not play the baseline's task, so the two are not compared",
+    "not published": "the source lacks a game for that method",
+    "only means": "this needs each run's score, and the source has one number for a game",
+    "not measured": "the method has no such evaluation on a game",
+    "no effect": "the option changes no frame of that game",
 }
 
 
-@dataclass
-class Selection:
-    """What to compare. Whatever is left empty, the runs decide."""
-
+@dataclass(kw_only=True)
+class Options:
     steps: int | None = None
-    methods: tuple[str, ...] = ()
-    games: tuple[str, ...] = ()
-    rename: dict[str, str] = field(default_factory=dict)
+    """score the first STEPS steps, and leave out shorter runs (default: the length that the runs share)"""
     baseline: str | None = None
-
-
-@dataclass(frozen=True)
-class Series:
-    """A curve in a figure, or a column in a table."""
-
-    label: str
-    method: str
-    agent: int
+    """the method that the others are compared with (default: the runs of our unedited PPO)"""
+    methods: tuple[str, ...] = ()
+    """show only these methods, in this order"""
+    games: tuple[str, ...] = ()
+    """show only these games"""
+    rename: dict[str, str] = field(default_factory=dict)
+    """pairs of a method and the name to show, which may hold $maths$, such as: ppo PPO dualadv 'PPO + Adv.'"""
+    agents: Literal["mean", "each"] | None = None
+    """average a run's agents, or show each (default: mean, and each with --paper)"""
+    curves: tuple[str, ...] = ()
+    """more columns of metrics.csv to draw, such as: kl_own entropy"""
+    paper: bool = False
+    """use the dual-agent paper's layout: its names, its whole-run mean first, its Figures 1, 5 and 6 and Table 1"""
 
 
 @dataclass
 class Comparison:
     runs: list[Run]
-    edges: np.ndarray
-    """of the equal bins into which each run's steps are cut"""
-    names: dict[str, str]
-    """the methods in their order, each with the name that its runs gave it"""
-    colours: dict[str, str]
-    baseline: str | None
     scores: pd.DataFrame
-    """a row for each method, game, seed, agent and split, as score() makes them"""
+    """a row for each method, game, seed, agent and split. The gap and each column of --curves count as splits"""
+    curves: pd.DataFrame
+    """the same rows, with a column for each bin of steps"""
+    edges: dict[str, np.ndarray]
+    """of those bins, by game. Only wpo_spo.py's games have different ones"""
+    labels: dict[str, str]
+    """the methods in their order, each with the name to print"""
+    colours: dict[str, str]
+    games: list[str]
+    shared_games: list[str]
+    """those that every method has and that can be normalised. Aggregates use only these"""
+    unranked: set[str]
+    """the splits on which no method is called the best"""
+    protocol: str
+    """for captions: the length, the tasks that all methods share, and the seeds"""
     warnings: list[str]
+    each_agent: bool = False
+    baseline: str | None = None
+    note: str = ""
+    """for captions and legends: how a method departs from the paper beside which it is shown"""
+
+    @property
+    def caption(self) -> str:
+        return f"{self.protocol}. {self.note}".strip()
 
     @property
     def steps(self) -> int:
-        """Every run is scored on its first this many."""
-        return round(self.edges[-1])
-
-    @property
-    def methods(self) -> list[str]:
-        return list(self.names)
+        return round(self.edges[self.games[0]][-1])
 
     @cached_property
-    def games(self) -> list[str]:
-        return sorted({run.game for run in self.runs})
+    def shown(self) -> pd.DataFrame:
+        """The scores by game, with the label of the column or the curve to which each belongs."""
+        rows = self.scores[(self.scores["agent"] == MEAN) != self.each_agent]
+        labels = rows["method"].map(self.labels)
+        has_several = rows.groupby("method")["agent"].transform("max") > 1
+        return rows.assign(label=labels.mask(has_several, labels + " (Agent " + rows["agent"].astype(str) + ")"))
 
     @cached_property
-    def shared_games(self) -> list[str]:
-        """Those that every method has and that can be normalised. Aggregates use only these."""
-        games = []
-        for game, runs in group(self.runs, lambda run: run.game).items():
-            has_every_method = {run.method for run in runs} == set(self.methods)
-            if has_every_method and all(score_range(run.tasks[split]) for run in runs for split in SPLITS):
-                games.append(game)
-        return sorted(games)
+    def by_method(self) -> dict[Any, pd.DataFrame]:
+        return dict(list(self.scores[self.scores["agent"] == MEAN].groupby(["method", "split"])))
 
-    def runs_of(self, method: str) -> list[Run]:
-        return [run for run in self.runs if run.method == method]
-
-    def tasks_differ(self, split: str) -> bool:
-        """Whether the methods' returns are from different tasks, so that they cannot be ranked."""
-        splits = SPLITS if split == GAP else [split]
-        return any(equal_terms.tasks_differ(self.runs, side) for side in splits)
-
-    def follows(self, protocol: Protocol, runs: list[Run]) -> bool:
-        """Whether these runs have exactly its tasks, and are scored at its length to within an iteration."""
-        iteration = max(rows["global_step"].iloc[0] for run in self.runs for rows in run.agents.values())
-        has_its_length = abs(self.steps - protocol.steps) < iteration
-        return has_its_length and all(protocol.has_tasks_of(run.tasks) and run.is_from_scratch for run in runs)
-
-    @cached_property
-    def labels(self) -> dict[str, str]:
-        """Each method's name, with its own task on a side where the methods' tasks differ."""
-        splits = [split for split in VERBS if self.tasks_differ(split)]
-        labels = {}
-        for method in self.methods:
-            tasks = ", ".join(played(self.runs_of(method), split) for split in splits)
-            labels[method] = f"{method} ({tasks})" if tasks else method
-        return labels
-
-    @cached_property
-    def protocol(self) -> str:
-        """For captions: the length, the tasks that all methods share, and the seeds."""
-        parts = [f"{self.steps:,} steps"]
-        parts += [played(self.runs, split) for split in VERBS if not self.tasks_differ(split)]
-
-        seeds = [len(runs) for runs in group(self.runs, lambda run: (run.method, run.game)).values()]
-        fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
-        return ", ".join([*parts, fewest + count(max(seeds), "seed")])
-
-    @cached_property
-    def series(self) -> list[Series]:
-        series = []
-        for method, label in self.labels.items():
-            agents = sorted({agent for run in self.runs_of(method) for agent in run.agents})
-            for agent in agents:
-                suffix = f" (agent {agent})" if len(agents) > 1 else ""
-                series.append(Series(label + suffix, method, agent))
-        return series
-
-    @cached_property
-    def by_method_and_split(self) -> dict[Any, pd.DataFrame]:
-        return dict(list(self.scores.groupby(["method", "split"])))
-
-    def select(self, method: str, split: str, **values: Any) -> pd.DataFrame:
-        """The rows of `scores` that have these values."""
-        rows = self.by_method_and_split[method, split]
-        for name, value in values.items():
-            rows = rows[rows[name] == value]
-        return rows
-
-    def by_run(self, method: str, split: str, column: str, games: list[str]) -> list[np.ndarray]:
-        """For each game, one number for each run. The agents of a run are not independent, so they are averaged."""
-        rows = self.select(method, split)
-        runs = rows.groupby(["game", "seed"])[column]
-        means = runs.mean()[runs.count() == runs.size()]
-        game_of_run = means.index.get_level_values("game")
-        return [means[game_of_run == game].to_numpy() for game in games]
+    def of(self, method: str, split: str) -> pd.DataFrame:
+        """A row for each run. Its agents are not independent, so they are averaged."""
+        return self.by_method.get((method, split), self.scores[:0])
 
     def normalised(self, method: str, split: str, measure: str = "final") -> list[np.ndarray]:
-        return self.by_run(method, split, f"normalised_{measure}", self.shared_games)
+        """For each shared game, one number for each run."""
+        rows = self.of(method, split)
+        values = ((rows[measure] - rows["zero"]) / rows["span"]).to_numpy()
+        games = rows["game"].to_numpy()
+        return [values[(games == game) & ~np.isnan(values)] for game in self.shared_games]
+
+
+def withheld(run: Run, split: str, steps: float) -> str | None:
+    """Why this score would mislead, if it would."""
+    if run.steps < steps:
+        return "diverged"
+    if run.config["algorithm"] == "plr" and split in ("train", "gap"):
+        return "not comparable"
+    if split == "gap" and run.tasks["train"].scale != run.tasks["test"].scale:
+        return "two scales"
+    if split == "gap" and run.tests_on_training_levels:
+        return "seen levels"
+    return None
+
+
+def measure(log: pd.DataFrame, split: str, edges: np.ndarray, equal_steps: float) -> np.ndarray:
+    """The final return, the final return of a run that ended at `equal_steps`, and then the curve."""
+    if split == "gap":
+        return measure(log, "train", edges, equal_steps) - measure(log, "test", edges, equal_steps)
+    if split not in SPLITS:
+        return np.array([np.nan, np.nan, *bin_means(log, edges, split)])
+    finals = [final_return(log, steps, split) for steps in (edges[-1], equal_steps)]
+    return np.concatenate([finals, bin_returns(log, edges, split)])
+
+
+def score(run: Run, split: str, edges: np.ndarray, budget: float) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """For each agent and for their mean: what the row is of, and its MEASURES followed by its curve."""
+    reason = withheld(run, split, edges[-1])
+    numbers = {}
+    for agent, log in run.agents.items():
+        final, equal_steps, *bins = measure(log[:0] if reason else log, split, edges, budget / len(run.agents))
+        curve = np.array(bins)
+        numbers[agent] = np.concatenate([[final, whole_run_mean(curve), equal_steps], fill_gaps(curve)])
+    numbers[MEAN] = np.mean(list(numbers.values()), axis=0)
+
+    low, high = score_range(run.tasks["test" if split == "test" else "train"])
+    row = {"source": "measured", "method": run.method, "game": run.game, "seed": run.seed, "split": split}
+    row |= {"run": run.name, "reason": reason or "no episodes", "zero": 0 if split == "gap" else low}
+    return [(row | {"span": high - low, "agent": agent}, values) for agent, values in numbers.items()]
+
+
+def steps_within(run: Run, steps: float) -> np.ndarray:
+    logged = run.agents[max(run.agents)]["global_step"].to_numpy()
+    return logged[logged <= steps]
+
+
+def score_runs(runs: list[Run], edges: dict[str, np.ndarray], splits: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores and the curves. A game's budget is the fewest env steps that any run's agents played together."""
+    budgets = {}
+    for game, own in group(runs, lambda run: run.game).items():
+        steps = edges[game][-1]
+        spent = [steps_within(run, steps)[-1] * len(run.agents) for run in own if run.steps >= steps]
+        budgets[game] = min(spent, default=steps)
+
+    scored = []
+    for run in runs:
+        for split in splits:
+            scored += score(run, split, edges[run.game], budgets[run.game])
+    rows, numbers = zip(*scored)
+    table = np.array(numbers)
+    scores = pd.DataFrame(rows)
+    scores[MEASURES] = table[:, : len(MEASURES)]
+    return scores, pd.DataFrame(table[:, len(MEASURES) :])
+
+
+def bin_edges(runs: list[Run], steps: int) -> np.ndarray:
+    """No bin of a run on pixels is shorter than an iteration."""
+    iterations = min(len(steps_within(run, steps)) for run in runs if run.steps >= steps)
+    require(iterations, f"{steps:,} steps are less than one iteration (see --steps)")
+    bins = min(MOST_BINS, iterations) if runs[0].on_pixels else WPO_SPO_BINS
+    return np.linspace(0, steps, bins + 1)
 
 
 def played(runs: list[Run], split: str) -> str:
     """Such as "trained on 200 easy levels"."""
-    tasks = sorted({describe(run.tasks[split]) for run in runs})
-    return f"{VERBS[split]} on {' or '.join(tasks)}"
+    return f"{VERBS[split]} on {' or '.join(sorted({str(run.tasks[split]) for run in runs}))}"
 
 
-def why_missing(rows: pd.DataFrame) -> str:
-    """One of REASONS, for rows of Comparison.scores that hold no number."""
-    return rows["reason"].iloc[0] if len(rows) else NO_RUNS
+def describe_protocol(runs: list[Run], edges: dict[str, np.ndarray]) -> str:
+    lengths = {game: f"{own[-1]:,.0f} steps" for game, own in sorted(edges.items())}
+    parts = [f"{length} on {game}" for game, length in lengths.items()]
+    if runs[0].on_pixels:
+        parts = [lengths[runs[0].game], *(played(runs, split) for split in VERBS if not tasks_differ(runs, split))]
+    seeds = [len(own) for own in group(runs, lambda run: (run.method, run.game)).values()]
+    fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
+    return ", ".join([*parts, fewest + count(max(seeds), "seed")])
 
 
-def explain_missing(rows: list[list[str]]) -> str:
-    """Sentences for a table's caption, on each of REASONS that its cells hold."""
-    cells = {cell for row in rows for cell in row}
-    text = "".join(f" {reason.capitalize()}: {meaning}." for reason, meaning in REASONS.items() if reason in cells)
-    if any(re.search(r"\d \(n=\d+\)$", cell) for cell in cells):
-        text += " Where only some seeds have a number, n counts them."
-    return text
+def label_methods(runs: list[Run], edges: dict[str, np.ndarray], renamed: set[str], paper: bool) -> dict[str, str]:
+    """Each name, with the method's own task where the tasks differ, and with its number of diverged runs."""
+    unlike = [split for split in VERBS if tasks_differ(runs, split)]
+    labels: dict[str, str] = {}
+    for method, own in group(runs, lambda run: run.method).items():
+        label = method
+        if method in renamed:
+            label = mark_maths(method)
+        elif paper and method in PAPER_NAMES and PAPER_NAMES[method] not in labels.values():
+            label = PAPER_NAMES[method]
+        if unlike:
+            label += f" ({', '.join(played(own, split) for split in unlike)})"
+
+        total = len({run.name for run in own})
+        diverged = len({run.name for run in own if run.steps < edges[run.game][-1]})
+        if diverged:
+            noun = "seed" if total == len({run.seed for run in own}) else "run"
+            label += f" ({total - diverged} of {count(total, noun)}; {diverged} diverged)"
+        labels[method] = label
+    return labels
 
 
-def score(run: Run, agent: int, split: str, edges: np.ndarray) -> dict[str, Any]:
-    """One row of Comparison.scores. Each split is normalised to the range of its own task."""
-    rows = run.agents[agent]
-    if split == GAP:
-        curve = bin_returns(rows, edges, "train") - bin_returns(rows, edges, "test")
-        final = final_return(rows, edges[-1], "train") - final_return(rows, edges[-1], "test")
-        low, high = score_range(run.tasks["train"]) or (np.nan, np.nan)
-        zero = 0.0
-    else:
-        curve = bin_returns(rows, edges, split)
-        final = final_return(rows, edges[-1], split)
-        low, high = score_range(run.tasks[split]) or (np.nan, np.nan)
-        zero = low
-
-    reason = withheld(run, split)
-    if reason:
-        curve = np.full_like(curve, np.nan)
-        final = np.nan
-
-    row = {"method": run.method, "game": run.game, "seed": run.seed, "agent": agent, "split": split, "run": run.name}
-    for name, value in {"curve": curve, "final": final, "whole_run": whole_run_mean(curve)}.items():
-        row[name] = value
-        row[f"normalised_{name}"] = (value - zero) / (high - low)
-    return row | {"reason": reason or NO_EPISODES}
+def note_on_losses(runs: list[Run], labels: dict[str, str]) -> str:
+    """The paper attacks with the KL divergence, which has no bound, and its agents take turns."""
+    notes = []
+    for run in runs:
+        is_bounded = run.settings.get("attack_divergence") == "js"
+        departures = {"bounded": is_bounded, "simultaneous": run.settings.get("update_order") == "simultaneous"}
+        words = ", ".join(word for word, departs in departures.items() if departs)
+        if words and run.settings.get("alpha") and run.settings.get("attack_coef"):
+            notes.append(f"{labels[run.method]} trains our {words} loss, and not the paper's Eq. 19 as printed.")
+    return " ".join(dict.fromkeys(notes))
 
 
-def withheld(run: Run, split: str) -> str | None:
-    """Why this score would mislead, if it would."""
-    if run.chooses_its_levels and split != "test":
-        return NOT_COMPARABLE
-    if split == GAP and not have_one_scale(run.tasks["train"], run.tasks["test"]):
-        return TWO_SCALES
-    return None
+def choose(runs: list[Run], options: Options) -> list[Run]:
+    """Those of --methods and --games, in the methods' order."""
+    order = [method for wanted in options.methods for method in find_methods(wanted, runs, "--methods")]
+    order = order or sorted({run.method for run in runs}, key=method_order)
+    runs = [run for run in runs if run.method in order]
+
+    known = {run.game.lower() for run in runs}
+    for game in options.games:
+        require(game.lower() in known, f"--games {game!r} is not one of the runs' games: {listed(known)}")
+    games = {game.lower() for game in options.games} or known
+    runs = [run for run in runs if run.game.lower() in games]
+    return sorted(runs, key=lambda run: (order.index(run.method), run.game, run.seed))
 
 
-def bin_edges(runs: list[Run], steps: int) -> np.ndarray:
-    """No bin is shorter than an iteration."""
-    iterations = min((rows["global_step"] <= steps).sum() for run in runs for rows in run.agents.values())
-    if not iterations:
-        raise ValueError(f"--steps {steps:,} is less than one iteration")
-    return np.linspace(0, steps, min(MAX_BINS, iterations) + 1)
+def new_names(runs: list[Run], rename: dict[str, str]) -> dict[str, str]:
+    """A method keeps whatever sets it apart from others of its old name."""
+    names = {}
+    for old, new in rename.items():
+        names |= {method: new + method[len(old) :] for method in find_methods(old, runs, "--rename")}
+    return names
 
 
-def choose_games(runs: list[Run], chosen: Iterable[str]) -> list[str]:
-    """In any letter case. With none chosen, all."""
-    known = {run.game.lower(): run.game for run in runs}
-    for game in chosen:
-        if game.lower() not in known:
-            raise ValueError(f"--games {game!r} is not one of the runs' games: {listed(known.values())}")
-    return [known[game.lower()] for game in chosen] or list(known.values())
+def scopes(runs: list[Run]) -> list[list[Run]]:
+    """The runs that must agree. wpo_spo.py's defaults and lengths depend on the env, so there each stands alone."""
+    return list(group(runs, lambda run: run.on_pixels or run.game).values())
 
 
-def choose_baseline(runs: list[Run], shown: dict[str, str], wanted: str | None) -> str | None:
-    """Its name in the report. `wanted` may be that, or the name that its runs gave it."""
-    if wanted is None:
-        ppo = find_ppo(runs)
-        return None if ppo is None else shown[ppo]
-    name = find_method(wanted, [*shown, *shown.values()], "--baseline")
-    return name if name in shown.values() else shown[name]
+def compare(found: list[Run], options: Options, expected: Expected) -> Comparison:
+    warnings: list[str] = []
+    runs = [part for run in found for part in run.by_game()]
+    for scope in scopes(runs):
+        selection.separate_settings(scope, warnings)
+    oldest_first = sorted(runs, key=lambda run: (-run.age, method_order(run.method)))
+    colours = assign_colours(run.method for run in oldest_first)  # before choosing, so that no choice changes one
+    names = new_names(runs, options.rename)
 
+    edges = {}
+    chosen = selection.drop_repeats(choose(runs, options), warnings)
+    runs = []
+    for scope in scopes(chosen):
+        steps = selection.shared_length(scope, options.steps, expected)
+        kept = selection.drop_short(scope, steps, warnings)
+        edges |= dict.fromkeys((run.game for run in kept), bin_edges(kept, steps))
+        runs += kept
+    if runs[0].on_pixels:
+        warnings += selection.find_missing(runs, expected)
+    warnings += selection.find_mismatches(runs)
 
-def find_empty_scores(comparison: Comparison) -> list[str]:
-    warnings = []
-    scores = comparison.scores
-    empty = scores[scores["final"].isna() & (scores["reason"] == NO_EPISODES) & (scores["split"] != GAP)]
-    for (split, never), rows in empty.groupby(["split", empty["whole_run"].isna()]):
-        when = "at all" if never else "in the last tenth"
-        warnings.append(f"No {split} episode ended {when}, so that score is missing, in: {listed(rows['run'])}.")
+    baseline = selection.find_ppo(runs)
+    if options.baseline:
+        old_names = {new.lower(): old for old, new in names.items()}
+        baseline = find_methods(old_names.get(options.baseline.lower(), options.baseline), runs, "--baseline")[0]
+    shown = {run.method: names.get(run.method, run.method) for run in runs}
+    require(len(set(shown.values())) == len(shown), "--rename gives two methods one name")
+    for run in runs:
+        run.method = shown[run.method]
 
-    others = set(comparison.games) - set(comparison.shared_games)
-    if others and RANGES.keys() & comparison.games:
+    shared_games = []
+    for game, own in sorted(group(runs, lambda run: run.game).items()):
+        has_ranges = np.isfinite([score_range(run.tasks[split]) for run in own for split in SPLITS]).all()
+        if has_ranges and len({run.method for run in own}) == len(shown):
+            shared_games.append(game)
+    left_out = set(edges) - set(shared_games)
+    if left_out and RANGES.keys() & edges:
         reason = "a method has no run there, or no range of returns is published for its task"
-        warnings.append(f"Normalised scores leave out {listed(others)}: {reason}.")
-    return warnings
+        warnings.append(f"Normalised scores leave out {listed(left_out)}: {reason}.")
 
-
-def compare(found: list[Run], selection: Selection | None = None, expected: Iterable[Case] = ()) -> Comparison:
-    """`expected` holds the runs that should exist. Raises ValueError if there is nothing to compare."""
-    selection = selection or Selection()
-    runs = [replace(run, settings=dict(run.settings)) for run in found]
-    fill_missing_settings(runs)
-    warnings = separate_settings(runs)
-
-    # Over the whole folder, oldest first, so that neither a selection nor a new method changes a colour.
-    oldest_first = sorted(runs, key=lambda run: (run.started, method_order(run.method)))
-    colours = assign_colours(run.method for run in oldest_first)
-
-    shown = choose_methods(runs, selection.methods, selection.rename)
-    runs = [run for run in runs if run.method in shown]
-    games = choose_games(runs, selection.games)
-    runs = [run for run in runs if run.game in games]
-    warnings += [warning for run in runs for warning in run.warnings]
-
-    runs = equal_terms.drop_repeats(runs, warnings)
-    warnings += equal_terms.find_collapses(runs)
-    runs, steps = equal_terms.equalise_lengths(runs, selection.steps, warnings)
-    warnings += equal_terms.find_gaps(runs, expected)
-    warnings += equal_terms.find_mismatches(runs)
-
-    present = {run.method for run in runs}
-    shown = {method: name for method, name in shown.items() if method in present}
-    baseline = choose_baseline(runs, shown, selection.baseline)
-    runs.sort(key=lambda run: (list(shown).index(run.method), run.game, run.seed))
-    runs = [replace(run, method=shown[run.method]) for run in runs]
-
-    edges = bin_edges(runs, steps)
-    scores = [score(run, agent, split, edges) for run in runs for agent in run.agents for split in (*SPLITS, GAP)]
-    comparison = Comparison(
+    scores, curves = score_runs(runs, edges, list(dict.fromkeys([*SPLITS, "gap", *options.curves])))
+    labels = label_methods(runs, edges, set(names.values()), options.paper)
+    return Comparison(
         runs=runs,
+        scores=scores,
+        curves=curves,
         edges=edges,
-        names={name: method for method, name in shown.items()},
-        colours={name: colours[method] for method, name in shown.items()},
-        baseline=baseline,
-        scores=pd.DataFrame(scores),
-        warnings=warnings,
+        labels=labels,
+        colours={new: colours[old] for old, new in shown.items()},
+        games=sorted(edges),
+        shared_games=shared_games,
+        unranked={"gap", *(split for split in SPLITS if tasks_differ(runs, split))},
+        protocol=describe_protocol(runs, edges),
+        warnings=list(dict.fromkeys(warnings)),
+        each_agent=options.agents == "each" if options.agents else options.paper,
+        baseline=shown.get(baseline or ""),
+        note=note_on_losses(runs, labels) if options.paper or HARD.is_followed(runs, steps) else "",
     )
-    warnings += find_empty_scores(comparison)
-    return comparison

@@ -1,16 +1,15 @@
-"""Words, Markdown and CSV in which a user's text stays text."""
+"""Words, Markdown, LaTeX and CSV in which a user's text stays text."""
 
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
 
-Rows = Sequence[Sequence[str]]  # the first is the header
+MATHS = "\ue000"  # stands for a $ that opens or closes maths, so that any other $ is text
 
 # An underscore inside a word, or a bracket that no link target follows, is already plain.
-MARKDOWN_SIGNS = re.compile(r"[\\`*|~$#!]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")
+MARKDOWN_SIGNS = re.compile(r"[\\`*|~$#!<>&]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")
 
 
 def count(number: int, noun: str) -> str:
@@ -22,32 +21,35 @@ def listed(values: Iterable[Any]) -> str:
     return ", ".join(map(str, sorted(set(values))))
 
 
-def one_line(text: str) -> str:
-    return " ".join(text.split())
+def mark_maths(text: str) -> str:
+    """By Pandoc's rule, under which "$5 or $6" is text."""
+    return re.sub(r"\$(?!\s)([^$]+)(?<!\s)\$(?!\d)", rf"{MATHS}\1{MATHS}", text)
+
+
+def escaped(text: str, escape: Callable[[str], str]) -> str:
+    """On one line, with all but its maths escaped."""
+    pieces = " ".join(text.split()).split(MATHS)
+    pieces[::2] = map(escape, pieces[::2])
+    return "$".join(pieces)
 
 
 def markdown(text: str) -> str:
-    escaped = MARKDOWN_SIGNS.sub(r"\\\g<0>", one_line(text))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return escaped(text, lambda piece: MARKDOWN_SIGNS.sub(r"\\\g<0>", piece))
 
 
-def markdown_table(rows: Rows) -> str:
+def latex(text: str) -> str:
+    """Braces keep -- from becoming a dash, and [ or * from being read as part of the line break before it."""
+    return escaped(text, lambda piece: re.sub(r"-(?=-)|[\[*]", r"{\g<0>}", unicode_to_latex(piece)))
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
     lines = ["| " + " | ".join(map(markdown, row)) + " |" for row in rows]
     rule = "|---" * len(rows[0]) + "|"
     return "\n".join([lines[0], rule, *lines[1:]])
 
 
-def image(name: str, description: str) -> str:
-    return f"![{description}]({name}.png)"
-
-
-def spreadsheet(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def write_csv(table: pd.DataFrame, path: Path, float_format: str = "%.4f") -> None:
-    safe = table.copy()
-    for name in table.select_dtypes(exclude="number"):
-        safe[name] = table[name].map(spreadsheet, na_action="ignore")
-    safe.to_csv(path, index=False, float_format=float_format)
+def spreadsheet(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" + cell if is_formula else cell

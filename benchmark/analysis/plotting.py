@@ -1,87 +1,86 @@
 """The look that all of the project's figures share."""
 
+import math
 import textwrap
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from benchmark.analysis.markup import MATHS, escaped
+
 matplotlib.use("Agg")
-matplotlib.rcParams.update(
-    {
-        "text.parse_math": False,  # a $ in a method's name stays a $
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.grid": True,
-        "grid.alpha": 0.25,
-        "legend.frameon": False,
-        "pdf.fonttype": 42,
-    }
-)
+matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "axes.grid": True})
+matplotlib.rcParams.update({"grid.alpha": 0.25, "legend.frameon": False, "legend.handlelength": 3, "pdf.fonttype": 42})
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, then five of Paul Tol's.
-COLORS = (
-    *("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
-    *("#882255", "#999933", "#332288", "#44AA99", "#AA4499"),
-)
+# The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
+COLORS = "#0072B2 #009E73 #D55E00 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288 #7A4A1E".split()
+OWN_COLOURS = dict(zip("ppo daac dualadv distill mixreg drac ppg plr idaac ucb-drac dualadv-daac".split(), COLORS))
+SPARE_COLOURS = "#FF0060 #40BF20 #00CFCF #BF80FF #FF9F80 #FF50D0 #206000 #D8D000 #9F0020 #9FBF9F #9F009F".split()
 PUBLISHED_BAND: dict[str, Any] = {"color": "grey", "alpha": 0.35, "linewidth": 0}
-
 LETTER_WIDTH = 0.08  # inches
-KEY_WIDTH = 0.9  # inches: a legend's line, with the space around it
+LINE_HEIGHT = 0.2
 LONGEST_LABEL = 60  # letters in a line
+
+
+def assign_colours(methods: Iterable[str]) -> dict[str, str]:
+    """A colour follows from the name, so it is the same in every report. Of two that want one, the first keeps it."""
+    colours: dict[str, str] = {}
+    for method in dict.fromkeys(methods):
+        name = method.lower().removesuffix("_procgen").replace("_", "-").replace("ppo-dualadv", "dualadv")
+        start = zlib.crc32(name.encode()) % len(SPARE_COLOURS)
+        choices = [*SPARE_COLOURS[start:], *SPARE_COLOURS[:start], *reversed(COLORS)]
+        colours[method] = min([OWN_COLOURS.get(name, choices[0]), *choices], key=list(colours.values()).count)
+    return colours
+
+
+def printed(text: str, letters: int = LONGEST_LABEL) -> str:
+    """For Matplotlib, in lines of at most so many letters. Maths is never broken."""
+    spelled = escaped(text, lambda piece: piece.replace("$", r"\$"))
+    return spelled if MATHS in text else textwrap.fill(spelled, letters, break_on_hyphens=False)
+
+
+def draw_band(ax: Axes, steps: np.ndarray, mean: np.ndarray, deviation: np.ndarray, **style: Any) -> Any:
+    if np.isfinite(mean).sum() == 1:  # one point draws no line
+        style |= {"marker": "o", "markevery": None}
+    ax.fill_between(steps, mean - deviation, mean + deviation, color=style["color"], alpha=0.15, linewidth=0)
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return ax.plot(steps, mean, **style)[0]
+
+
+def mean_and_variance(curves_by_seed: Any) -> tuple[np.ndarray, np.ndarray]:
+    curves = np.asarray(curves_by_seed, dtype=float)
+    variance = curves.var(axis=0, ddof=1) if len(curves) > 1 else np.full(curves.shape[1], np.nan)
+    return curves.mean(axis=0), variance
 
 
 def plot_band(ax: Axes, steps: np.ndarray, curves_by_seed: Any, label: str, color: Any, **style: Any) -> Any:
     """The mean of (seeds, steps) curves, in a band of one standard deviation. Returns the line."""
-    curves = pd.DataFrame(np.asarray(curves_by_seed, dtype=float))
-    mean = curves.mean(skipna=False).to_numpy()
-    deviation = curves.std(skipna=False).to_numpy()
-    return draw_band(ax, steps, mean, deviation, label, color, **style)
+    mean, variance = mean_and_variance(curves_by_seed)
+    return draw_band(ax, steps, mean, np.sqrt(variance), label=label, color=color, **style)
 
 
-def draw_band(
-    ax: Axes, steps: np.ndarray, mean: np.ndarray, deviation: np.ndarray, label: str, color: Any, **style: Any
-) -> Any:
-    if np.isfinite(mean).sum() == 1:  # one point draws no line
-        style.setdefault("marker", "o")
-        style.pop("markevery", None)
-    ax.fill_between(steps, mean - deviation, mean + deviation, color=color, alpha=0.15, linewidth=0)
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return ax.plot(steps, mean, label=label, color=color, **style)[0]
-
-
-def wrapped(label: str) -> str:
-    return textwrap.fill(label, LONGEST_LABEL, break_on_hyphens=False)
-
-
-def label_width(labels: Any) -> float:
-    """The inches that the longest takes."""
-    return LETTER_WIDTH * min(LONGEST_LABEL, max(map(len, labels)))
-
-
-def add_legend(figure: Figure, keys: dict[str, Any]) -> None:
-    """Below the figure, in as many columns as fit. `keys` has a line or a patch for each label."""
-    widths = sorted((KEY_WIDTH + label_width([label]) for label in keys), reverse=True)
+def add_legend(figure: Figure, keys: dict[str, Any], note: str = "") -> None:
+    """Below a figure of constrained layout, which grows to hold it. `keys` has a line or a patch for each label."""
+    labels = [printed(label) for label in keys]
+    title = printed(note, int(figure.get_figwidth() / LETTER_WIDTH))
+    widths = sorted((0.9 + LETTER_WIDTH * min(LONGEST_LABEL, len(label)) for label in labels), reverse=True)
     columns = max(1, int(np.sum(np.cumsum(widths) <= figure.get_figwidth())))
-    blanks = [" "] * len(keys)  # Matplotlib before 3.10 would drop a label that starts with _
-    legend = figure.legend(
-        list(keys.values()), blanks, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, handlelength=3
-    )
-    for text, label in zip(legend.get_texts(), keys):
-        text.set_text(wrapped(label))
-
-
-def add_title(figure: Figure, *lines: str) -> None:
-    letters = int(figure.get_figwidth() / LETTER_WIDTH)
-    figure.suptitle("\n".join(textwrap.fill(line, letters) for line in lines), fontsize=10)
+    lines = math.ceil(sum(len(label.splitlines()) for label in labels) / columns) + len(title.splitlines())
+    figure.set_figheight(figure.get_figheight() + LINE_HEIGHT * lines)
+    legend = figure.legend(keys.values(), [" "] * len(keys), loc="outside lower center", ncols=columns, title=title)
+    for text, label in zip(legend.get_texts(), labels):  # given at once, a label that starts with _ could be dropped
+        text.set_text(label)
 
 
 def save_figure(figure: Figure, path_without_suffix: Path) -> None:
     path_without_suffix.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(f"{path_without_suffix}.png", dpi=110, bbox_inches="tight")
-    figure.savefig(f"{path_without_suffix}.pdf", bbox_inches="tight", metadata={"CreationDate": None})
+    figure.savefig(f"{path_without_suffix}.png", dpi=110)
+    figure.set_layout_engine("none")  # laying it out again would take as long as drawing it
+    figure.savefig(f"{path_without_suffix}.pdf", metadata={"CreationDate": None})

@@ -1,245 +1,243 @@
-"""Find the runs in a folder and read what they stored, in any released format."""
+"""Find the runs in a folder, and read from each what it played, its settings and its log."""
 
 import hashlib
 import json
 import os
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-import ppo_procgen
-import wpo_spo
-from benchmark.analysis.collapse import fell_from_best
-from benchmark.analysis.curves import CHECKED, REQUIRED, last_step, read_metrics
-from benchmark.analysis.tasks import Tasks, as_flags, read_tasks
-from benchmark.folders.code import releases, run_code
-from benchmark.folders.formats import is_on_pixels, upgraded_config
-from benchmark.folders.scripts import is_stock, run_parts
+from benchmark.analysis.curves import last_step, read_metrics
+from benchmark.analysis.markup import count
+from benchmark.common.cli import UserError
+from benchmark.folders.code import run_codes
+from benchmark.folders.formats import read_config
 
-Agents = dict[int, pd.DataFrame]
-NOT_OF_THE_METHOD = {"env_id", "seed", "file_costs"}  # with the settings that may change when a run resumes
-PIXEL_COLUMNS = (*CHECKED, "entropy", "elapsed_seconds")
-SKIPPED_FOLDERS = {"wandb", "replaced"}
-COST_FLAGS = {"wpo_spo_procgen": "cost", "wpo_spo": "cost_matrix"}  # by ALGORITHM
-CHOOSES_ITS_LEVELS = "plr"  # an ALGORITHM
+ALL_LEVELS = 2**31 - 1
+SPLITS = ("test", "train")
+RETURNS = ("train_return", "train_episodes", "test_return", "test_episodes")
+NOT_OF_THE_METHOD = """env_id seed exp_name run_dir resume edited total_timesteps checkpoint_interval keep_every
+capture_video track wandb_project_name wandb_entity cuda torch_deterministic bf16 compile num_threads file_costs
+test_env_options""".split()
+
+# These may differ between one method's games. The authors of DAAC and IDAAC tune the first five for each game.
+BY_GAME = ("value_epochs", "value_freq", "adv_coef", "order_coef", "order_hidden", "env_code", "parent_game")
 
 
-@dataclass
+@dataclass(frozen=True)
+class Task:
+    """All that decides what an env plays. A run has one task for training and one for testing."""
+
+    env_id: str
+    distribution_mode: str | None = None
+    start_level: int = 0
+    num_levels: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+    frame_max: int | None = field(default=None, compare=False)
+
+    @property
+    def is_unlimited(self) -> bool:
+        return self.num_levels in (0, ALL_LEVELS - self.start_level)
+
+    @property
+    def scale(self) -> tuple:
+        """Returns can be subtracted only where this is the same. Sequential levels sum several levels' returns."""
+        return self.env_id, self.distribution_mode, bool(self.options.get("use_sequential_levels"))
+
+    def flags(self) -> dict[str, Any]:
+        levels = {"start_level": self.start_level, "num_levels": self.num_levels}
+        return {"distribution_mode": self.distribution_mode} | levels
+
+    def __str__(self) -> str:
+        """All but the game, such as "200 easy levels with use_backgrounds=False"."""
+        noun = f"{self.distribution_mode} level" if self.distribution_mode else "level"
+        text = f"all {noun}s" if self.is_unlimited else count(self.num_levels, noun)
+        if self.start_level:
+            text += f" from level {self.start_level}"
+        if self.options:
+            text += " with " + " and ".join(f"{name}={value}" for name, value in sorted(self.options.items()))
+        return text
+
+
+@dataclass(eq=False)
 class Run:
     path: Path
     name: str
     """its path within the folder, for messages"""
+    config: dict[str, Any]
+    exp_name: str
     method: str
+    """its exp_name, and then whatever sets it apart from other runs of that name"""
     game: str
     seed: int
-    device: str
     settings: dict[str, Any]
-    """those that define the method, with the algorithm"""
-    tasks: Tasks
-    """empty for a run of wpo_spo.py"""
-    planned_steps: int
-    config: dict[str, Any]
-    """config.json, with today's settings"""
+    """those in which two runs must agree to be seeds of one method"""
+    tasks: dict[str, Task]
+    """by split"""
     code: frozenset[str]
-    """each distinct code that trained it: the name of one of our unedited scripts, or else a hash"""
-    agents: Agents
+    """the id of each code that trained it"""
+    planned_steps: int
+    diverged: int | None
+    """the step at which it did"""
+    agents: dict[int, pd.DataFrame]
     """each agent's rows of metrics.csv"""
-    warnings: list[str]
+
+    @cached_property
+    def steps(self) -> int:
+        return min(int(log["global_step"].to_numpy().max(initial=0)) for log in self.agents.values())
 
     @property
     def on_pixels(self) -> bool:
-        return bool(self.tasks)
+        """False for a run of wpo_spo.py."""
+        return "tasks" in self.config
 
     @property
-    def steps(self) -> int:
-        return steps_of(self.agents)
+    def age(self) -> float:
+        """The earliest formats did not record when a run started."""
+        return -(self.config["started"] or (self.path / "config.json").stat().st_mtime)
 
     @property
-    def started(self) -> float:
-        """Formats 1 and 2 have it only in a folder's usual name."""
-        stamp = re.search(r"__(\d{10})$", self.path.name)
-        if self.config.get("started"):
-            return float(self.config["started"])
-        if stamp:
-            return float(stamp[1])
-        return (self.path / "config.json").stat().st_mtime
+    def tests_on_training_levels(self) -> bool:
+        """Whether a fixed set of test levels overlaps a fixed set of training levels."""
+        train = self.tasks["train"]
+        test = self.tasks["test"]
+        first_end = min(task.start_level + task.num_levels for task in (train, test))
+        overlaps = max(train.start_level, test.start_level) < first_end
+        return overlaps and not train.is_unlimited and not test.is_unlimited
 
-    @property
-    def is_from_scratch(self) -> bool:
-        """A run with --init-from has had more steps than it logs, so no published result is like it."""
-        return not self.settings["init_from"]
+    def by_game(self) -> list["Run"]:
+        """A run on several games becomes a run on each, of a method whose name says so."""
+        games = self.settings.get("joint_games")
+        if not games:
+            return [replace(self)]
 
-    @property
-    def chooses_its_levels(self) -> bool:
-        """PLR replays the levels on which it errs most, so its train return is not that of the training set."""
-        return self.config["algorithm"] == CHOOSES_ITS_LEVELS
-
-    @property
-    def collapse(self) -> str | None:
-        """How far an agent's return fell, if one ended far below its best."""
-        split = "test" if self.chooses_its_levels else "train"
-        for rows in self.agents.values():
-            fall = fell_from_best(rows, split)
-            if fall:
-                return fall
-        return None
+        runs = []
+        method = f"{self.method} (trained jointly on {len(games)} games)"
+        for game in games:
+            own = {f"{name}_{game}": name for name in RETURNS}
+            logs = {agent: log.drop(columns=list(RETURNS), errors="ignore") for agent, log in self.agents.items()}
+            logs = {agent: log.rename(columns=own) for agent, log in logs.items()}
+            tasks = {split: replace(task, env_id=game) for split, task in self.tasks.items()}
+            runs.append(replace(self, method=method, game=game, tasks=tasks, agents=logs))
+        return runs
 
 
-def group(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return dict(groups)
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def steps_of(agents: Agents) -> int:
-    return min((int(rows["global_step"].iloc[-1]) for rows in agents.values()), default=0)
+def task_settings(train: Task, test: Task) -> dict[str, Any]:
+    """The flags that give these tasks, in one spelling."""
+    usual = replace(train, start_level=0, num_levels=0).flags() | train.options
+    tested = dict.fromkeys(train.options, "default") | test.flags() | test.options
+    changed = {name: value for name, value in tested.items() if value != usual.get(name)}
+    settings = train.flags() | {"env_options": train.options, "test_env_options": changed}
+    if "," in train.env_id:
+        settings["joint_games"] = sorted(set(train.env_id.split(",")))
+    return settings
 
 
-def read_run(path: Path, name: str) -> Run | None:
-    """None for a folder of another program. Raises ValueError, naming the file and the cause, if it is unreadable."""
-    try:
-        config = json.loads((path / "config.json").read_text(encoding="utf-8-sig"))
-        if not is_on_pixels(config) and config.get("algorithm") != "wpo_spo":
-            return None
-        config = upgraded_config(config)
-        given = config["settings"]
-        tasks = read_tasks(config) if is_on_pixels(config) else {}
-        description = {
-            "method": method_name(config),
-            "game": str(given["env_id"]),
-            "seed": int(given["seed"]),
-            "device": str(config["device"]),
-            "settings": method_settings(path, config, tasks),
-            "planned_steps": last_step(given["total_timesteps"], given["num_envs"] * given["num_steps"]),
-            "code": run_code(path, config),
-        }
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError, ppo_procgen.RunError) as error:
-        raise ValueError(f"{path / 'config.json'} is not a run's settings ({type(error).__name__}: {error})") from error
-
-    return with_log(path, name, config, tasks, description)
-
-
-def with_log(path: Path, name: str, config: dict[str, Any], tasks: Tasks, description: dict[str, Any]) -> Run:
-    """The run with its metrics.csv, or with the checkpoint's copy of that if the copy goes further."""
-    agents = read_agents(path, bool(tasks))
-    warnings = []
-    if steps_of(agents) < description["planned_steps"]:
-        state = saved_state(path)
-        if state.get("global_step", 0) > steps_of(agents):
-            agents = read_agents(path, bool(tasks), state["metrics"])
-            warnings.append(f"The metrics.csv of {name} is cut short, so its checkpoint's log is used.")
-    return Run(path, name, config=config, tasks=tasks, agents=agents, warnings=warnings, **description)
-
-
-def method_name(config: dict[str, Any]) -> str:
-    """--exp-name. The two WPO scripts each hold three methods, so under the script's own name it is --algo."""
-    name = str(config["settings"]["exp_name"])
-    if name == config["algorithm"] and name in ("wpo_spo", "wpo_spo_procgen"):
-        return config["settings"]["algo"].upper()
-    return name
-
-
-def method_settings(path: Path, config: dict[str, Any], tasks: Tasks) -> dict[str, Any]:
-    """The settings in which two runs must agree to be seeds of one method."""
+def method_settings(config: dict[str, Any]) -> dict[str, Any]:
     given = config["settings"]
-    script = ppo_procgen if tasks else wpo_spo
-    settings = {"algorithm": config["algorithm"]}
-    for name, value in given.items():
-        if name == "algorithm":  # a copy's own flag
-            settings["--algorithm"] = value
-        elif name not in script.FREE_SETTINGS | NOT_OF_THE_METHOD:
-            settings[name] = value
-
-    if tasks:
-        settings.pop("max_episode_steps", None)  # it is among the task's options
-        settings |= as_flags(tasks)
-    settings["init_from"] = "another run" if given.get("init_from") else None
+    settings = {"script's algorithm": config["algorithm"]}
+    settings |= {name: value for name, value in given.items() if name not in NOT_OF_THE_METHOD}
+    if "tasks" in config:
+        settings |= task_settings(Task(**config["tasks"]["train"]), Task(**config["tasks"]["test"]))
     if given.get("anneal_lr"):  # the length then changes every step's learning rate
         settings["total_timesteps"] = given["total_timesteps"]
-    return settings | cost_setting(path, config) | env_code_setting(path, config)
+    if given.get("file_costs"):  # a cost file counts by its numbers, and not by its name
+        settings["cost" if "tasks" in config else "cost_matrix"] = "file#" + digest([*given["file_costs"].values()])
+    if any(config["env_versions"]):
+        settings["env_code"] = "#" + digest(config["env_versions"])
+
+    parent = config["parent"]  # without this record, a run has only the path in init_from
+    if parent:
+        own = {name: value for name, value in method_settings(parent).items() if name not in BY_GAME}
+        settings["init_from"] = f"{parent['settings']['exp_name']}#{digest(own)} at {parent['global_step']} steps"
+        settings["parent_game"] = games_before(config)
+    return settings
 
 
-def env_code_setting(path: Path, config: dict[str, Any]) -> dict[str, Any]:
-    """A copy that edits the code of its envs may play another task than it stores, so only its like are its seeds."""
-    if is_stock(path, config):
-        return {}
-    released = {release.envs for release in releases()}
-    edited = sorted(filter(None, run_parts(path, config, "envs") - released))
-    return {"env_code": f"edited#{edited[0][:8]}"} if edited else {}
+def games_before(config: dict[str, Any]) -> str:
+    """Those of the run's parents, from the first."""
+    parent = config["parent"]
+    game = parent["settings"]["env_id"]
+    return f"{games_before(parent)} then {game}" if parent["parent"] else game
 
 
-def cost_setting(path: Path, config: dict[str, Any]) -> dict[str, Any]:
-    """WPO's cost file counts by the numbers that it held when the run read it, and not by its name."""
+def annealing(log: pd.DataFrame, planned_steps: int) -> bool | str:
+    """True if the rate fell in one straight line. Earlier releases started another when a run was extended."""
+    if len(log) < 2 or "learning_rate" not in log:
+        return True
+    rates = log["learning_rate"].to_numpy()
+    steps = log["global_step"].to_numpy()
+    if np.allclose(rates / rates[0], 1 - (steps - steps[0]) / planned_steps, atol=1e-4):
+        return True
+    return f"again after step {steps[np.diff(rates).argmax()]:.0f}"
+
+
+def read_run(path: Path, name: str = "", columns: Collection[str] = ()) -> Run:
+    """`columns` are those of metrics.csv to read besides the returns."""
+    config = read_config(path)
     given = config["settings"]
-    flag = COST_FLAGS.get(config["algorithm"])
-    if flag is None:
-        return {}
+    settings = method_settings(config)
+    tasks = {split: Task(**config.get("tasks", {}).get(split, {"env_id": given["env_id"]})) for split in SPLITS}
+    planned_steps = last_step(given["total_timesteps"], given["num_envs"] * given["num_steps"])
 
-    matrices = list((given.get("file_costs") or {}).values())
-    if not matrices and given.get("cost_matrix"):  # before format 4, wpo_spo.py kept them only among its weights
-        weights = saved_state(path).get("agent", {})
-        matrices = [weight.tolist() for name, weight in weights.items() if name.endswith("cost")]
-    return {flag: cost_name(matrices) if matrices else given.get(flag)}
+    wanted = {"global_step", "agent", *RETURNS, *columns}
+    for game in settings.get("joint_games", []):
+        wanted |= {f"{column}_{game}" for column in RETURNS}
+    may_be_extended = given.get("anneal_lr") and "learning_rate" in given
+    if may_be_extended:
+        wanted.add("learning_rate")
+    log = read_metrics(path / "metrics.csv", wanted)
+    agents = {1: log}
+    if "agent" in log and len(log):
+        agents = {int(agent): rows.drop(columns="agent").reset_index(drop=True) for agent, rows in log.groupby("agent")}
+    if may_be_extended:
+        settings["anneal_lr"] = annealing(agents[min(agents)], planned_steps)
+
+    exp_name = str(given["exp_name"])
+    if exp_name == config["algorithm"] and exp_name.startswith("wpo_spo"):  # each of the two holds three methods
+        exp_name = given["algo"].upper()
+    return Run(
+        path=path,
+        name=name or path.name,
+        config=config,
+        exp_name=exp_name,
+        method=exp_name,
+        game=given["env_id"],
+        seed=given["seed"],
+        settings=settings,
+        tasks=tasks,
+        code=run_codes(path, config),
+        planned_steps=planned_steps,
+        diverged=config.get("diverged"),
+        agents=agents,
+    )
 
 
-def cost_name(matrices: list) -> str:
-    return "file#" + hashlib.sha256(json.dumps(matrices).encode()).hexdigest()[:8]
-
-
-def saved_state(path: Path) -> dict[str, Any]:
-    """The checkpoint, or nothing. A report can do without one."""
-    try:
-        return ppo_procgen.read_checkpoint(path)
-    except ppo_procgen.RunError:
-        return {}
-
-
-def read_agents(path: Path, on_pixels: bool, text: str | None = None) -> Agents:
-    table = read_metrics(path / "metrics.csv", PIXEL_COLUMNS if on_pixels else (), text)
-    if table.empty:
-        return {}
-    needed = CHECKED if on_pixels else REQUIRED
-    for name in needed:
-        if name not in table:
-            raise ValueError(f"{path / 'metrics.csv'} has no column {name}")
-
-    if "agent" not in table:
-        return {1: table}
-    return {int(agent): rows.reset_index(drop=True) for agent, rows in table.groupby("agent")}
-
-
-def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
-    """The readable runs at any depth, and what is wrong with the others."""
+def find_runs(folder: Path, columns: Collection[str] = ()) -> tuple[list[Run], list[str]]:
+    """The readable runs at any depth, through links too, and what is wrong with the others."""
     runs = []
     errors = []
-    for path, files in walk(folder):
-        for name in files:
-            if "." not in name and not (path / name).exists():
-                errors.append(f"{path / name} is a link to a folder that is gone")
-
-        if "metrics.csv" in files or {"config.json", "checkpoint.pt"} <= set(files):
-            name = path.name if path == folder else str(path.relative_to(folder))
-            try:
-                runs.append(read_run(path, name))
-            except ValueError as error:
-                errors.append(str(error))
-    return [run for run in runs if run], errors
-
-
-def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files, through links too, and once however many ways lead to it."""
     seen = set()
     for top, folders, files in os.walk(folder, followlinks=True):
-        place = os.path.realpath(top)
-        if place in seen:
+        if os.path.realpath(top) in seen:
             folders.clear()
             continue
-        seen.add(place)
-        folders[:] = sorted(set(folders) - SKIPPED_FOLDERS)
-        yield Path(top), files
+        seen.add(os.path.realpath(top))
+        folders[:] = sorted(set(folders) - {"wandb", "replaced"})
+        if "metrics.csv" in files or {"config.json", "checkpoint.pt"} <= set(files):
+            try:
+                runs.append(read_run(Path(top), os.path.relpath(top, folder).strip("."), columns))
+            except (UserError, OSError) as error:
+                errors.append(str(error))
+            except (KeyError, TypeError) as error:
+                errors.append(f"{top}/config.json is not a run's settings ({error!r})")
+    return runs, errors

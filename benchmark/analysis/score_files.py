@@ -1,4 +1,4 @@
-"""Read published scores from a CSV file, in any of the layouts that docs/reports.md shows.
+"""Read published final test returns from a CSV file, in any of these layouts.
 
 method,game,score            a row for each run, or for each method's mean
 method,game,run1,run2,...    a column for each run
@@ -9,76 +9,33 @@ method,bigfish,coinrun,...   a column for each game
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
-from benchmark.analysis.curves import filled_lines
-from benchmark.analysis.markup import one_line
 from benchmark.analysis.published import RANGES
+from benchmark.common.cli import UserError, require
 
-Scores = dict[str, dict[str, np.ndarray]]  # by method and game: the final test return of each run, or only their mean
-
+Lines = dict[int, list[str]]  # the cells of each line, by its number
 LARGEST_FILE = 2**20  # bytes
-DELIMITERS = ",;\t|"
-COLUMNS = {  # each role, with the headings that it goes by
+LARGEST_RETURN = 200  # Procgen's are under 100
+ROLES = {  # each with the headings that it goes by. Any other heading may be a method's name
     "game": "game|env|env id|env name|environment|task",
     "method": "method|algorithm|algo|model|agent|name",
     "seed": "seed|run|trial|run id",
     "split": "split",
     "run": r"(run|seed|trial|score|return)? ?\d+",
     "score": "((final|mean|average|avg) )*(test|(test )?(score|return|reward)s?)|mean|value|result",
-    "other": "|index|unnamed.*|notes?|comments?|remarks?|source|average|avg|total|median|iqm|train.*",
+    "ignored": r"|index|unnamed.*|notes?|comments?|remarks?|source|average|avg|total|median|iqm|.*\btrain(ing)?\b.*",
     "deviation": "(.* )?(sd|std|se|sem|stdev|std dev|stderr)",
 }
-SUMMARY_ROW = re.compile(r"(grand |overall )?(mean|average|avg|total|median|iqm|sum|normali[sz]ed)\b.*")
+SUMMARY_ROW = r"(grand |overall )?(mean|average|avg|total|median|iqm|sum|normali[sz]ed)\b.*"
 NO_SCORE = {"", "-", "–", "—", "n/a", "#n/a", "na", "nan", "null", "none"}
-DEVIATION = re.compile(r"(±|\+/?-|(?<=\d) *\().*")  # what follows a mean, as in 12.3 ± 1.2 or 12.3 (1.2)
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-LARGEST_RETURN = 200  # Procgen's are under 100
-
-
-@dataclass
-class Sheet:
-    """The table in a file."""
-
-    path: Path
-    header: list[str]
-    rows: dict[int, list[str]]
-    """by their line's number"""
-    delimiter: str
-
-    def columns(self, role: str) -> list[int]:
-        return [column for column, heading in enumerate(self.header) if role_of(heading) == role]
-
-    def cell(self, line: int, role: str) -> str:
-        """Empty if no column has this role."""
-        columns = self.columns(role)
-        return self.rows[line][columns[0]] if columns else ""
-
-    def error(self, line: int, problem: str) -> ValueError:
-        return ValueError(f"{self.path}, line {line}: {problem}")
-
-
-@dataclass(frozen=True)
-class Place:
-    """A cell that holds a score."""
-
-    line: int
-    column: int
-    method: str
-    game: str
-
-
-def tidy(cell: str) -> str:
-    """One spelling for letters that look alike, such as an accent typed in two ways."""
-    return one_line(unicodedata.normalize("NFKC", cell))
+SCORE = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) *(?:(?:±|\+/?-|\().*)?"  # as in 12.3 ± 1.2 or 12.3 (1.2)
 
 
 def plain(text: str) -> str:
-    return one_line(re.sub(r"[\W_]", " ", text.lower()))
+    return " ".join(re.sub(r"[\W_]", " ", text.lower()).split())
 
 
 def game_named(text: str) -> str | None:
@@ -88,175 +45,109 @@ def game_named(text: str) -> str | None:
 
 
 def role_of(heading: str) -> str:
-    """One of COLUMNS; "one game" for a game's name; or "unknown", which may be a method's name."""
     if game_named(heading):
         return "one game"
-    for role, headings in COLUMNS.items():
-        if re.fullmatch(headings, plain(heading)):
-            return role
-    return "unknown"
+    return next((role for role, headings in ROLES.items() if re.fullmatch(headings, plain(heading))), "unknown")
 
 
-def read_sheet(path: Path) -> Sheet:
+def find_table(text: str, delimiter: str) -> tuple[list[str], Lines]:
     """The header is the first line that has a column of games, or a game as a column. Lines above it are titles."""
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise ValueError(f"{path} is over 1 MB, which is too large for a table of scores")
-        text = path.read_text(encoding="utf-8-sig")
-        readings = {delimiter: filled_lines(text, delimiter) for delimiter in DELIMITERS}
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise ValueError(f"{path} cannot be read as CSV in UTF-8: {error}") from error
-
-    sheets = [sheet_of(path, lines, delimiter) for delimiter, lines in readings.items()]
-    found = [sheet for sheet in sheets if sheet]
-    if not found:
-        example = "method,game,score or game,PPO,Mine or method,bigfish,coinrun"
-        raise ValueError(f"{path} has no row of column names that says where the games are, such as {example}")
-    return max(found, key=lambda sheet: len(sheet.header))
+    reader = csv.reader(unicodedata.normalize("NFKC", text).splitlines(keepends=True), delimiter=delimiter)
+    lines = {reader.line_num: [" ".join(cell.split()) for cell in row] for row in reader}
+    lines = {number: row for number, row in lines.items() if any(row) and not row[0].startswith("#")}
+    for number, header in list(lines.items()):
+        del lines[number]
+        if any(re.fullmatch(r"-?\d+\.\d+", cell) for cell in header):  # the scores have begun without a header
+            break
+        if not header[0] and lines and game_named(lines[min(lines)][0]):
+            return ["game", *header[1:]], lines
+        if {"game", "one game"} & set(map(role_of, header)) and sum(map(bool, header)) > 1:
+            return header, lines
+    return [], {}
 
 
-def sheet_of(path: Path, lines: dict[int, list[str]], delimiter: str) -> Sheet | None:
-    rows = {number: list(map(tidy, row)) for number, row in lines.items()}
-    rows = {number: row for number, row in rows.items() if not row[0].startswith("#")}
-    for number, header in rows.items():
-        roles = [role_of(heading) for heading in header]
-        has_scores = any(NUMBER.fullmatch(cell) and not cell.isdecimal() for cell in header)
-        if has_scores:  # the table has begun without a header
-            return None
-        below = {line: row for line, row in rows.items() if line > number}
-        if has_a_blank_corner(header, below):
-            return Sheet(path, ["game", *header[1:]], below, delimiter)
-        names_games = "game" in roles or "one game" in roles
-        if names_games and sum(map(bool, header)) > 1:
-            return Sheet(path, header, below, delimiter)
-    return None
+def score_columns(header: list[str]) -> list[int]:
+    roles = list(map(role_of, header))
+    layouts = ["one game", "run", "score"]
+    if "method" not in roles:  # a last column of means over methods is no score
+        layouts.insert(2 if "mean" in map(plain, header) else 3, "unknown")
+    role = next((role for role in layouts if role in roles), None)
+    problem = "it needs one column named score, or a column for each run named run1, run2 and so on"
+    require(role and roles.count("score") < 2, f"{problem}. Its columns are: {', '.join(header)}")
 
-
-def has_a_blank_corner(header: list[str], below: dict[int, list[str]]) -> bool:
-    """Whether the column of games comes first, with nothing above it."""
-    first_row = next(iter(below.values()), [""])
-    return not header[0] and game_named(first_row[0]) is not None
-
-
-def score_columns(sheet: Sheet) -> list[int]:
-    """The columns of scores, by the layout."""
-    if sheet.columns("one game"):
-        return sheet.columns("one game")
-    columns = sheet.columns("run") or sheet.columns("score")
-    is_one_method = columns and plain(sheet.header[columns[0]]) != "mean"  # a last column of means is no score
-    if not sheet.columns("method") and not is_one_method and sheet.columns("unknown"):
-        return sheet.columns("unknown")
-
-    if not columns or len(sheet.columns("score")) > 1:
-        problem = "needs one column named score, or a column for each run named run1, run2 and so on"
-        raise ValueError(f"{sheet.path} {problem}. Its columns are: {', '.join(sheet.header)}")
+    columns = [column for column, own in enumerate(roles) if own == role]
+    for column in columns:
+        require(header.count(header[column]) == 1, f"it has two columns named {header[column]}")
     return columns
 
 
-def holds_scores(sheet: Sheet, line: int) -> bool:
-    """Notes, a row of means, a repeated header and train returns do not."""
-    row = sheet.rows[line]
-    is_note = not any(re.search(r"\d", cell) for cell in row[1:]) and not any(map(game_named, row))
-    if row == sheet.header or (is_note and not NUMBER.fullmatch(row[0])):
-        return False
-    if len(row) < len(sheet.header) or any(row[len(sheet.header) :]):
-        hint = "Write 1.5 and not 1,5, and give a missing score an empty cell."
-        raise sheet.error(line, f"{len(row)} cells, but the header has {len(sheet.header)}. {hint}")
+def read_line(header: list[str], row: list[str], default_method: str) -> list[dict]:
+    """Its scores. Notes, a row of means, a repeated header and train returns have none."""
+    fix = "Keep one row of column names, and only the test returns."
+    cells = dict(zip(map(role_of, header[::-1]), row[: len(header)][::-1]))
+    is_text = not re.search(r"\d", "".join(row[1:])) and not any(map(game_named, row)) and not row[0][:1].isdigit()
+    if is_text or row == header:
+        is_heading = any(re.match(r"train|test", plain(cell)) and len(cell.split()) < 3 for cell in row)
+        require(row == header or not is_heading, f"this is a second row of headings. {fix}")
+        return []
+    hint = "Write 1.5 and not 1,5, and give a missing score an empty cell."
+    is_whole = len(row) >= len(header) and not any(row[len(header) :])
+    require(is_whole, f"{len(row)} cells, but the header has {len(header)}. {hint}")
+    if re.fullmatch(SUMMARY_ROW, plain(cells.get("game") or row[0])) or plain(cells.get("split", "")).startswith(
+        "train"
+    ):
+        return []
 
-    label = sheet.cell(line, "game") or row[0]
-    is_summary = SUMMARY_ROW.fullmatch(plain(label))
-    return not is_summary and not plain(sheet.cell(line, "split")).startswith("train")
-
-
-def find_places(sheet: Sheet) -> Iterator[Place]:
-    columns = score_columns(sheet)
-    headings = [sheet.header[column] for column in columns]
-    for heading in headings:
-        if headings.count(heading) > 1:
-            raise ValueError(f"{sheet.path} has two columns named {heading}")
-
-    for line in sheet.rows:
-        if not holds_scores(sheet, line):
+    scores = []
+    for column in score_columns(header):
+        role = role_of(header[column])
+        game = game_named(header[column]) or game_named(cells.get("game", ""))
+        require(game, f"{cells.get('game', '')!r} is not a game. They are: {', '.join(RANGES)}")
+        method = cells.get("method", header[column] if role == "unknown" else default_method)
+        if role == "one game" and "method" not in cells and role_of(header[0]) in ("ignored", "unknown"):
+            method = row[0]
+        require(method, "the method's name is empty. Write it in every row.")
+        if row[column].lower() in NO_SCORE:
             continue
-        for column in columns:
-            heading = sheet.header[column]
-            game = game_named(heading) or game_named(sheet.cell(line, "game"))
-            if game is None:
-                raise sheet.error(line, f"{sheet.cell(line, 'game')!r} is not a game. They are: {', '.join(RANGES)}")
-            yield Place(line, column, method_at(sheet, line, heading), game)
 
-
-def method_at(sheet: Sheet, line: int, heading: str) -> str:
-    """A file that names no method holds one, which takes the file's name."""
-    if sheet.columns("method"):
-        method = sheet.cell(line, "method")
-    elif role_of(heading) == "unknown":
-        method = heading
-    elif role_of(heading) == "one game" and role_of(sheet.header[0]) in ("other", "unknown"):
-        method = sheet.rows[line][0]
-    else:
-        method = sheet.path.stem
-    if not method:
-        raise sheet.error(line, "the method's name is empty. Write it in every row.")
-    return method
-
-
-def read_score(sheet: Sheet, place: Place) -> float | None:
-    """None for an empty cell. No return reaches 1,000, so a comma in a number is its decimal point."""
-    cell = sheet.rows[place.line][place.column]
-    if cell.lower() in NO_SCORE:
-        return None
-
-    text = DEVIATION.sub("", cell).strip().replace("−", "-").replace("–", "-")
-    text = text.replace(",", ".")
-    what = f"{place.method} on {place.game} is {cell!r}"
-    if not NUMBER.fullmatch(text):
-        raise sheet.error(place.line, f"{what}, which is not a number such as 12.5 or 12.5 ± 1.2")
-    if abs(float(text)) > LARGEST_RETURN:
-        raise sheet.error(place.line, f"{what}, which is far beyond any Procgen return")
-    return float(text)
-
-
-def check_is_another_run(sheet: Sheet, place: Place, first: int) -> None:
-    """Only in one column of scores may a method's game come again without a seed, and then nothing else may differ."""
-    what = f"{place.method} on {place.game}"
-    if role_of(sheet.header[place.column]) != "score" or sheet.cell(place.line, "seed"):
-        raise sheet.error(place.line, f"{what} is also on line {first}. Give each run its own seed, in a column.")
-    for column in sheet.columns("unknown"):
-        if sheet.rows[place.line][column] != sheet.rows[first][column]:
-            fix = "If the rows are runs, name that column seed. If not, keep only the final scores."
-            raise sheet.error(place.line, f"{what} differs from line {first} in {sheet.header[column]}. {fix}")
-
-
-def check_spellings(sheet: Sheet, places: list[Place]) -> None:
-    """A slip such as MINE for Mine would split one method's runs in two."""
-    spellings: dict[str, str] = {}
-    for place in places:
-        first = spellings.setdefault(place.method.casefold().rstrip("."), place.method)
-        if place.method != first:
-            raise sheet.error(place.line, f"{place.method!r} was {first!r} before. Spell a method's name in one way.")
-
-
-def read_scores(path: Path) -> Scores:
-    """Raises a ValueError that names the file, the line and the cause."""
-    sheet = read_sheet(path.expanduser())
-    returns: dict[str, dict[str, list[float]]] = {}
-    first_lines: dict[tuple, int] = {}
-    places = list(find_places(sheet))
-    check_spellings(sheet, places)
-    for place in places:
-        seed = sheet.cell(place.line, "seed")
-        first = first_lines.setdefault((place.method, place.game, seed), place.line)
-        if first != place.line:
-            check_is_another_run(sheet, place, first)
-
-        score = read_score(sheet, place)
-        if score is not None:
-            returns.setdefault(place.method, {}).setdefault(place.game, []).append(score)
-    if not returns:
-        raise ValueError(f"{path} has no scores below its column names")
-
-    scores: Scores = {}
-    for method, games in returns.items():
-        scores[method] = {game: np.array(runs) for game, runs in games.items()}
+        # No return reaches 1,000, so a comma in a number is its decimal point.
+        number = re.fullmatch(SCORE, re.sub("[−–]", "-", row[column]).replace(",", "."))
+        score = float(number[1]) if number else LARGEST_RETURN
+        require(abs(score) < LARGEST_RETURN, f"{method} on {game} is {row[column]!r}, not a return such as 12.5 ± 1.2")
+        is_a_list = role == "score" and not cells.get("seed")  # in which a method's game may come again
+        others = {name: cell for name, cell in zip(header, row) if is_a_list and role_of(name) == "unknown"}
+        run = None if is_a_list else (cells.get("seed"), column)
+        scores.append({"method": method, "game": game, "final": score, "run": run, "others": others})
     return scores
+
+
+def read_table(text: str, default_method: str) -> pd.DataFrame:
+    header, lines = max((find_table(text, delimiter) for delimiter in ",;\t|"), key=lambda table: len(table[0]))
+    require(header, "it has no row of column names that says where the games are, such as method,game,score")
+    scores = []
+    spellings: dict[str, str] = {}
+    firsts: dict[tuple, dict] = {}
+    for number, row in lines.items():
+        try:
+            for score in read_line(header, row, default_method):
+                method = spellings.setdefault(score["method"].casefold().rstrip("."), score["method"])
+                require(score["method"] == method, f"{score['method']!r} was {method!r} before. Spell it in one way.")
+                first = firsts.setdefault((method, score["game"], score["run"]), score | {"line": number})
+                is_another_run = score["run"] is None and score["others"] == first["others"]
+                fix = "Keep only final scores, and give each run its own seed, in a column named seed."
+                require(first["line"] == number or is_another_run, f"{method} is also on line {first['line']}. {fix}")
+                scores.append(score)
+        except UserError as error:
+            raise UserError(f"line {number}: {error}") from None
+    require(scores, "it has no scores below its column names")
+    return pd.DataFrame(scores)[["method", "game", "final"]]
+
+
+def read_scores(path: Path) -> pd.DataFrame:
+    """A row for each run or mean, with its method, game and final return. A file without methods gives its name."""
+    path = path.expanduser()
+    try:
+        require(path.stat().st_size <= LARGEST_FILE, "it is over 1 MB, which is too large for a table of scores")
+        return read_table(path.read_text(encoding="utf-8-sig"), path.stem)
+    except (UserError, OSError, UnicodeError, csv.Error) as error:
+        raise UserError(f"{path} cannot be read as a table of scores in UTF-8: {error}") from None

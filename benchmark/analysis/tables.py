@@ -1,155 +1,171 @@
-"""Tables of returns: final and whole-run, on test and training levels, and the gap between the two."""
+"""The tables of a Comparison: returns by game, and normalised scores over games (Agarwal et al., 2021)."""
 
-from dataclasses import dataclass
-
-import numpy as np
 import pandas as pd
 
 from benchmark.analysis import intervals
-from benchmark.analysis.comparison import GAP, MEASURES, Comparison, Series, explain_missing, why_missing
-from benchmark.analysis.curves import SPLITS
-from benchmark.analysis.documents import Table, write_documents
-from benchmark.analysis.markup import count, write_csv
-from benchmark.analysis.output import Output
-from benchmark.analysis.published import GAMES, HARD, TABLE_1
+from benchmark.analysis.comparison import MEAN, Comparison
+from benchmark.analysis.intervals import Estimate
+from benchmark.analysis.markup import count
+from benchmark.analysis.output import Table
+from benchmark.analysis.runs import SPLITS
+from benchmark.analysis.selection import differing, group, setting_text
 
-SIDES = {"test": "test return", "train": "train return", GAP: "gap (train − test)"}
-NOT_PUBLISHED = "not published"
-
-
-@dataclass
-class Returns:
-    """The tables of returns.md."""
-
-    summary: Table | None
-    """final test return, train return and gap, with a row for each method"""
-    final: list[Table]
-    whole_run: list[Table]
+SIDES = {"test": "test return", "train": "train return", "gap": "gap (train − test)"}
+MEASURE_NAMES = {"final": "Final", "whole_run": "Whole-run", "equal_steps": "Equal-steps"}
 
 
-def mean_and_deviation(values: np.ndarray, seeds: int = 0) -> str:
-    """With the number of values, if that is less than `seeds`."""
+def why_missing(rows: pd.DataFrame) -> str:
+    """One of REASONS, for rows of scores that give no number."""
+    reasons = rows["reason"][rows["final"].isna()]
+    return reasons.iloc[0] if len(reasons) else "no runs"
+
+
+def cell(rows: pd.DataFrame, measure: str, seeds: int) -> str:
+    """Mean ± sd, with the number of values if ours are fewer than `seeds`."""
+    values = rows[measure].dropna().to_numpy()
+    if not len(values):
+        return why_missing(rows)
     text = f"{values.mean():.2f}"
     if len(values) > 1:
         text += f" ± {values.std(ddof=1):.2f}"
-    if len(values) < seeds:
+    if len(values) < seeds and rows["source"].iloc[0] == "measured":
         text += f" (n={len(values)})"
     return text
 
 
-def cell(comparison: Comparison, rows: pd.DataFrame, measure: str) -> str:
-    values = rows[measure].dropna().to_numpy()
-    if not len(values):
-        return why_missing(rows)
-    return mean_and_deviation(values, comparison.scores["seed"].nunique())
-
-
-def measured_column(comparison: Comparison, series: Series, measure: str, split: str) -> list[str]:
-    """Its label, a cell for each game, and the mean over games."""
-    games = [comparison.select(series.method, split, agent=series.agent, game=game) for game in comparison.games]
-    cells = [cell(comparison, rows, measure) for rows in games]
-
-    empty = [rows for rows in games if rows[measure].isna().all()]
-    if empty:
-        mean = why_missing(empty[0])
-    else:
-        mean = f"{np.mean([rows[measure].mean() for rows in games]):.2f}"
-    return [series.label, *cells, mean]
-
-
-def paper_column(method: str, games: list[str]) -> list[str]:
-    """The same from the paper's Table 1."""
-    numbers = dict(zip(GAMES, TABLE_1[method]))
-    values = [numbers.get(game, np.nan) for game in games]
-    values.append(float(np.mean(values)))
-    return [f"published: {method}", *(NOT_PUBLISHED if np.isnan(value) else f"{value:.3f}" for value in values)]
-
-
-def follows_the_paper(comparison: Comparison) -> bool:
-    return comparison.follows(HARD, comparison.runs) and not set(GAMES).isdisjoint(comparison.games)
+def spread(comparison: Comparison, rows: pd.DataFrame, measure: str, by: str) -> pd.DataFrame:
+    """A row for each value of the column `by`, and a column for each label."""
+    seeds = len({run.seed for run in comparison.runs})
+    cells = pd.DataFrame("no runs", index=rows[by].unique(), columns=rows["label"].unique())
+    for place, own in rows.groupby([by, "label"]):
+        cells.at[place] = cell(own, measure, seeds)
+    return cells
 
 
 def games_table(comparison: Comparison, measure: str, split: str) -> Table:
-    """A row for each game, and a column for each method and agent."""
-    columns = [["game", *comparison.games, "mean"]]
-    columns += [measured_column(comparison, series, measure, split) for series in comparison.series]
-    measured = range(1, len(columns))
+    """A row for each game, and a column for each method, or for each of its agents."""
+    rows = comparison.shown[comparison.shown["split"] == split]
+    cells = spread(comparison, rows, measure, "game").sort_index().rename_axis(columns="game")
+    if len(cells) > 1:
+        means = rows.groupby(["game", "label"])[measure].mean().unstack().reindex(columns=cells.columns)
+        first_reasons = cells.where(means.isna()).bfill().iloc[0]
+        cells.loc["mean"] = first_reasons.fillna(means.mean().map("{:.2f}".format))
 
-    name = measure.replace("_", "-")
-    caption = f"{name.capitalize()} {SIDES[split]}, mean ± sd over seeds: {comparison.protocol}."
-    if measure == "whole_run" and split == "test" and follows_the_paper(comparison):
-        columns += [paper_column(method, comparison.games) for method in TABLE_1]
-        caption += " Published numbers are from Table 1 of Xie et al. (2025), which has the same protocol and 3 seeds."
-
-    rows = [list(row) for row in zip(*columns)]
-    if len(comparison.games) == 1:  # one game needs no mean
-        rows.pop()
-    table = Table(f"{name}-{split}", caption + explain_missing(rows), rows)
-    if is_ranked(comparison, split):
-        for row in range(1, len(rows)):
-            table.embolden_best((row, column) for column in measured)
-    return table
+    name = MEASURE_NAMES[measure]
+    caption = f"{name} {SIDES.get(split, split)}, mean ± sd over seeds: {comparison.caption}"
+    ranked = {} if split in comparison.unranked else dict.fromkeys(cells, 1)
+    return Table(f"{name.lower()}-{split}", caption, cells, ranked, across=True)
 
 
-def is_ranked(comparison: Comparison, split: str) -> bool:
-    """A gap is not: a method that learns nothing has the smallest."""
-    return split != GAP and not comparison.tasks_differ(split)
+def row(comparison: Comparison, method: str, split: str, metric: str, found: Estimate, missing: str = "") -> dict:
+    """One row of a table of estimates."""
+    rows = comparison.of(method, split)
+    source = "published" if "published" in set(rows["source"]) else "measured"
+    text = found.text(2 if metric.startswith("P(") else 3, missing or why_missing(rows))
+    return {"source": source, "method": method, "split": split, "metric": metric, **found._asdict(), "text": text}
 
 
-def summary_table(comparison: Comparison) -> Table | None:
-    """Raw returns on one game, or normalised ones over several. None if those have no common scale."""
-    rows = [["method", *SIDES.values()]]
-    if len(comparison.games) == 1:
-        caption = f"Final return on {comparison.games[0]}, mean ± sd over seeds"
-        for series in comparison.series:
-            sides = [comparison.select(series.method, split, agent=series.agent) for split in SIDES]
-            rows.append([series.label, *(cell(comparison, side, "final") for side in sides)])
-    elif comparison.shared_games:
-        games = count(len(comparison.shared_games), "game")
-        caption = f"Mean normalised final return over {games}, with 95% intervals"
-        for method, label in comparison.labels.items():
-            rows.append([label, *(normalised_cell(comparison, method, split) for split in SIDES)])
+def aggregates(comparison: Comparison, splits: list[str], metrics: list[str], measure: str = "final") -> pd.DataFrame:
+    """Estimates over the shared games. One published number for a game is a mean over runs that we do not have."""
+    rows = []
+    for split in splits:
+        for method in comparison.labels:
+            scores = comparison.normalised(method, split, measure)
+            for metric in metrics:
+                if metric not in ("mean", "median") and has_only_means(comparison, method):
+                    rows.append(row(comparison, method, split, metric, Estimate(None), "only means"))
+                else:
+                    found = intervals.estimate(intervals.METRICS[metric], scores)
+                    rows.append(row(comparison, method, split, metric, found))
+    return pd.DataFrame(rows)
+
+
+def has_only_means(comparison: Comparison, method: str) -> bool:
+    is_ours = any(run.method == method for run in comparison.runs)
+    return not is_ours and min(map(len, comparison.normalised(method, "test"))) == 1
+
+
+def improvement(comparison: Comparison, method: str, other: str, split: str, measure: str = "final") -> dict:
+    """A row of estimates: the chance that a run of `method` beats one of `other`."""
+    metric = f"P(better than {comparison.labels[other]})"
+    tasks = {(run.method, run.game): run.tasks[split] for run in comparison.runs}
+    theirs = comparison.normalised(other, split, measure)
+    if method == other:
+        missing = "baseline"
+    elif any(tasks.get((other, game), tasks[method, game]) != tasks[method, game] for game in comparison.shared_games):
+        missing = "other task"
+    elif has_only_means(comparison, other):
+        missing = "only means"
+    elif not all(map(len, theirs)):
+        missing = why_missing(comparison.of(other, split))
     else:
-        return None
+        chance = intervals.probability_of_improvement(comparison.normalised(method, split, measure), theirs)
+        return row(comparison, method, split, metric, chance)
+    return row(comparison, method, split, metric, Estimate(None), missing)
 
-    table = Table("summary", f"{caption}: {comparison.protocol}.{explain_missing(rows)}", rows)
-    for column, split in enumerate(SIDES, 1):
-        if is_ranked(comparison, split):
-            table.embolden_best((row, column) for row in range(1, len(rows)))
+
+def estimates_table(comparison: Comparison, label: str, what: str, estimates: pd.DataFrame, heading: str) -> Table:
+    """A row for each method. `heading` makes a column's name from an estimate's split and metric."""
+    headings = [heading.format(**own) for own in estimates.to_dict("records")]
+    cells = estimates.assign(heading=headings).pivot(index="method", columns="heading", values="text")
+    cells = cells.loc[estimates["method"].unique(), list(dict.fromkeys(headings))]
+
+    ranked = {}
+    for name, split, metric in zip(headings, estimates["split"], estimates["metric"]):
+        if split not in comparison.unranked and metric in intervals.METRICS:
+            ranked[name] = -1 if metric == "optimality gap" else 1
+    games = count(len(comparison.shared_games), "game")
+    caption = f"{what} over {games}, with 95% intervals: {comparison.caption}"
+    return Table(label, caption, cells.rename(index=comparison.labels).rename_axis(columns="method"), ranked)
+
+
+def summary_table(comparison: Comparison) -> Table:
+    """Raw returns on one game, or normalised ones over several."""
+    if len(comparison.games) > 1:
+        means = aggregates(comparison, list(SIDES), ["mean"])
+        table = estimates_table(comparison, "summary", "Mean normalised final return", means, "{split}")
+    else:
+        cells = spread(comparison, comparison.shown, "final", "split").T[list(SIDES)].rename_axis(columns="method")
+        caption = f"Final return on {comparison.games[0]}, mean ± sd over seeds: {comparison.caption}"
+        table = Table("summary", caption, cells, dict.fromkeys(set(SIDES) - comparison.unranked, 1))
+    table.cells = table.cells.rename(columns=SIDES)
+    table.ranked = {SIDES[split]: sign for split, sign in table.ranked.items()}
     return table
 
 
-def normalised_cell(comparison: Comparison, method: str, split: str) -> str:
-    mean = intervals.estimate(intervals.mean_over_games, comparison.normalised(method, split))
-    return mean.text(3, missing=why_missing(comparison.select(method, split)))
+def improvement_table(comparison: Comparison, measure: str) -> Table:
+    """IQM, and the probability of improvement over the baseline if there is one."""
+    estimates = aggregates(comparison, list(SPLITS), ["IQM"], measure)
+    what = f"Normalised {MEASURE_NAMES[measure].lower()} return"
+    if comparison.baseline:
+        what += ", and the chance P that a run beats one of the baseline's on a random game,"
+        for split in SPLITS:
+            rows = [improvement(comparison, own, comparison.baseline, split, measure) for own in comparison.labels]
+            estimates = pd.concat([estimates, pd.DataFrame(rows)])
+    return estimates_table(comparison, f"improvement-{measure.replace('_', '-')}", what, estimates, "{metric}, {split}")
 
 
-def long_table(comparison: Comparison) -> pd.DataFrame:
-    """One row for each number: ours, and then the paper's if the runs have its protocol."""
-    keys = ["split", "game", "method", "agent"]
-    scores = comparison.scores.melt(keys, list(MEASURES), "measure", "score")
-    table = scores.groupby(["measure", *keys])["score"].agg(mean="mean", sd="std", seeds="count").reset_index()
-    table.insert(0, "source", "measured")
-    table["steps"] = comparison.steps
-    if not follows_the_paper(comparison):
-        return table
-
-    common = {"source": "published", "measure": "whole_run", "split": "test", "seeds": 3, "steps": HARD.steps}
-    published = []
-    for method, values in TABLE_1.items():
-        published += [common | {"game": game, "method": method, "mean": value} for game, value in zip(GAMES, values)]
-    return pd.concat([table, pd.DataFrame(published)]).astype({"agent": "Int64"})
+def returns_by_agent(comparison: Comparison) -> pd.DataFrame:
+    """The rows of returns.csv."""
+    keys = ["source", "measure", "split", "game", "method", "agent"]
+    rows = comparison.scores[(comparison.scores["agent"] != MEAN) & comparison.scores["split"].isin(list(SIDES))]
+    rows = rows.assign(diverged=rows["reason"] == "diverged")
+    rows = rows.melt(rows.columns.difference(list(MEASURE_NAMES)), ["final", "whole_run"], "measure")
+    table = rows.groupby(keys)["value"].agg(mean="mean", sd="std", seeds="count")
+    return table.assign(steps=comparison.steps, diverged=rows.groupby(keys)["diverged"].sum()).reset_index()
 
 
-def write_returns(comparison: Comparison, output: Output) -> Returns:
-    """Writes returns.csv, .md and .tex."""
-    summary = summary_table(comparison)
-    final = [games_table(comparison, "final", split) for split in SIDES]
-    whole_run = [games_table(comparison, "whole_run", split) for split in SPLITS]
+def settings_table(comparison: Comparison) -> Table:
+    """The caption has what the methods share, and the cells the rest. A flag that a method lacks is "not used"."""
+    names = list(dict.fromkeys(name for run in comparison.runs for name in run.settings))
+    columns = {}
+    for method, runs in group(comparison.runs, lambda run: run.method).items():
+        facts = {"loss": {str(run.config["loss"]).removeprefix("Loss: ") for run in runs}}
+        facts |= {"seeds": {str(run.seed) for run in runs}, "device": {run.config["device"] for run in runs}}
+        facts |= {name: {setting_text(run, name) for run in runs} for name in names}
+        columns[comparison.labels[method]] = {name: ", ".join(sorted(values)) for name, values in facts.items()}
+    cells = pd.DataFrame(columns).rename_axis(columns="setting")
 
-    tables = [summary, *final] if summary else final
-    tables = whole_run + tables if output.paper else tables + whole_run
-    path = output.path("returns")
-    write_documents(path, tables, comparison.warnings)
-    write_csv(long_table(comparison), path.with_suffix(".csv"))
-    return Returns(summary, final, whole_run)
+    is_shared = cells.index.isin(names) & (cells.nunique(axis=1) == 1) & ~cells.index.isin(differing(comparison.runs))
+    shared = ", ".join(f"{name} = {value}" for name, value in cells[is_shared].iloc[:, 0].items())
+    return Table("settings", f"All methods have {shared}.", cells[~is_shared])
