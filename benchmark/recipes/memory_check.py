@@ -19,6 +19,7 @@ from benchmark.recipes.build import write_script
 STEPS = 36_000
 FLAGS = f"""--env-id benchmark.cue_env:Cue-v0 --num-levels 0 --total-timesteps {STEPS} --num-envs 32 --num-test-envs 32
 --num-steps 15 --num-minibatches 4 --no-cuda --no-bf16""".split()  # 15 steps, so that episodes span two rollouts
+FLAGS += ["--no-norm-adv", "--anneal-lr"]  # once the task is solved, normalised advantages are only noise
 SEEDS = (1, 2, 3)
 SOLVED = (0.9, 1.0)
 CHANCE = (0.4, 0.6)  # 0.5, give or take over four standard errors of the 500 or more episodes that are scored
