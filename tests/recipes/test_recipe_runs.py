@@ -84,6 +84,20 @@ def test_ucb_drac_uses_the_augmentations_named_and_logs_each_by_its_place(tmp_pa
     assert {row["augmentation"] for row in rows} == {"1", "6"}
 
 
+def test_on_a_gpu_no_augmentation_mixes_devices_or_waits():
+    script = recipe("ucb-drac")
+    with pretend_gpu.PretendGpu() as gpu:
+        for augment in script.AUGMENTATIONS:
+            augment(torch.full((3, 8, 8, 3), 100.0, device="cuda"), script.Args())
+    assert gpu.mix_ups + gpu.waits == []
+
+
+def test_ucb_drac_refuses_frames_that_it_cannot_augment(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmark.cue_env.SHAPE", (16, 8, 3))
+    with pytest.raises(recipe("ucb-drac").RunError, match="square RGB frames"):
+        train(recipe("ucb-drac"), tmp_path, "--env-id benchmark.cue_env:Cue-v0")
+
+
 BIGFISH = "--env-id bigfish --start-level 20 --num-levels 3 --env-options use_backgrounds=False"
 
 
