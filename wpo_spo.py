@@ -370,11 +370,10 @@ class Table(nn.Module):
 
     def __init__(self, num_states: int, cost: Tensor) -> None:
         super().__init__()
-        shape = (num_states, len(cost))
         self.cost = nn.Buffer(cost)
-        self.probs = nn.Buffer(torch.full(shape, 1 / len(cost), dtype=torch.float64))
-        self.q = nn.Buffer(torch.zeros(shape, dtype=torch.float64))
-        self.tried = nn.Buffer(torch.zeros(shape, dtype=torch.bool))
+        self.probs = nn.Buffer(torch.full((num_states, len(cost)), 1 / len(cost), dtype=torch.float64))
+        self.q = nn.Buffer(torch.zeros_like(self.probs))
+        self.tried = nn.Buffer(torch.zeros_like(self.probs, dtype=torch.bool))
         self.values = nn.Buffer(torch.zeros(num_states, dtype=torch.float64))
 
     def act(self, obs: Tensor, greedy: bool = False) -> Tensor:
@@ -1176,8 +1175,10 @@ class Run(contextlib.ExitStack):
         if args.track:  # wandb gets all that TensorBoard does
             names = {"name": self.folder.name, "group": f"{args.env_id}__{args.exp_name}", "id": self.config["run_id"]}
             names |= {"config": self.config["settings"], "dir": self.folder, "resume": "allow"}
-            start = importlib.import_module("wandb").init  # only now, since that takes a second
-            self.enter_context(start(args.wandb_entity, args.wandb_project_name, sync_tensorboard=True, **names))
+            wandb = importlib.import_module("wandb")  # only now, since that takes a second
+            self.enter_context(wandb.init(args.wandb_entity, args.wandb_project_name, **names))
+            wandb.tensorboard.patch(root_logdir=str(self.folder), save=False)  # a saved copy would be read again
+            self.callback(wandb.tensorboard.unpatch)
         self.writer = self.enter_context(SummaryWriter(str(self.folder), purge_step=self.step + 1, flush_secs=10))
         total = args.num_iterations * args.batch_size
         self.bar = self.enter_context(tqdm(total=total, initial=self.step, unit=" steps", unit_scale=True))
