@@ -65,6 +65,7 @@ def list_requests(args: Args, overrides: list[str], out: Path) -> list[Request]:
 def sweep(args: Args, overrides: list[str]) -> None:
     args.preset = args.preset.lower().replace("_", "-")
     require(args.preset in PRESETS, f"--preset {args.preset!r} is unknown. Choose from: {', '.join(PRESETS)}")
+    require(min(args.seeds, default=0) >= 0, "--seeds must be 0 or more")
     for path in args.published:  # now, and not after days of training
         read_scores(path)
     out = (args.out or Path("results", args.preset)).resolve()
@@ -80,7 +81,7 @@ def sweep(args: Args, overrides: list[str]) -> None:
     if args.dry_run:
         return
 
-    report.main(report.Args(out / "runs", out, paper=args.preset == "paper", published=args.published), expected)
+    report.main(report.Args(out / "runs", out=out, paper=args.preset == "paper", published=args.published), expected)
     passed = args.preset not in CHECKS or CHECKS[args.preset](requests, out)
     require(not failed, f"{len(failed)} of the jobs failed. Their logs are named above.")
     require(passed, f"the check {args.preset} is not passed")

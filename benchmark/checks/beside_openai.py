@@ -47,7 +47,8 @@ def draw(logs: Logs, measures: Sequence[str], path: Path) -> Figure:
                 [keys[label]] = ax.plot(logs[game, label][measure], ".-", color=color)
         bounds = limits(game, measure)
         keys[OPENAI_LABEL] = ax.fill_between(bounds.index, bounds["least"], bounds["most"], **PUBLISHED_BAND)
-        keys["the check's limits"], _ = ax.plot(bounds[["low", "high"]], ":", color="grey")
+        if measures == MEASURES:
+            keys["the check's limits"], _ = ax.plot(bounds[["low", "high"]], ":", color="grey")
         ax.set(title=f"{game}, 200 easy levels", xlabel="steps", ylabel=measure.replace("_", " "))
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     add_legend(figure, keys)
@@ -59,5 +60,6 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     ppo = {(game, "our PPO (one seed)"): windows(folder / f"{game}_ppo_gpu.csv") for game in ("starpilot", "fruitbot")}
     draw(ppo, ["train_return"], folder / "ppo.png")
-    others = {("starpilot", name): windows(folder / f"starpilot_{name}.csv") for name in ("dualadv", "wpo")}
+    names = {"dualadv": "dualadv (agent 1)", "wpo": "wpo"}
+    others = {("starpilot", label): windows(folder / f"starpilot_{name}.csv") for name, label in names.items()}
     draw(ppo | others, MEASURES, folder / "verify.png")

@@ -1,6 +1,7 @@
 """What is left of a sweep, judged by each run's config.json and the end of its metrics.csv."""
 
 import contextlib
+import json
 import shlex
 import sys
 import time
@@ -25,6 +26,12 @@ def saved_config(run_dir: Path) -> dict:
         if logged_steps(run_dir) or "diverged" in config:
             return config
     return {}
+
+
+def is_evaluated(run_dir: Path) -> bool:
+    path = run_dir / "evaluation.json"
+    record = json.loads(path.read_bytes()) if path.exists() else {}
+    return record.get("robustness", False) and record["global_step"] == logged_steps(run_dir)
 
 
 class Finding:
@@ -64,7 +71,7 @@ class Finding:
             if self.config["script_versions"][-1] != self.version or not is_same_env:
                 commands[0].append("--edited")
 
-        if evaluate and "diverged" not in self.config:
+        if evaluate and "diverged" not in self.config and not (self.is_done and is_evaluated(request.run_dir)):
             commands.append([sys.executable, "-m", "benchmark.evaluate", str(request.run_dir), "--robustness"])
             kept = request.run_dir / "script.py"
             if request.args and (not self.is_done or kept.exists() and script_ids(kept)[1] == self.code):

@@ -61,6 +61,12 @@ def parsed(script: Path, flags: tuple[str, ...]) -> Any:
         raise UserError(f"{script.name} does not take these flags: {shlex.join(flags)}") from None
 
 
+@cache
+def prepared(script: Path, flags: tuple[str, ...], game: str) -> Any:
+    given = parsed(script, flags)
+    return given and script_of(script).prepare(replace(given, env_id=game))[0]
+
+
 @dataclass(frozen=True)
 class Request:
     method: str
@@ -82,8 +88,8 @@ class Request:
     @cached_property
     def args(self) -> Any:
         """The run's checked Args, or None for a script that is not like ours."""
-        given = parsed(self.script, self.flags)
-        return given and script_of(self.script).prepare(replace(given, env_id=self.game, seed=self.seed))[0]
+        args = prepared(self.script, self.flags, self.game)
+        return args and replace(args, seed=self.seed)
 
     @property
     def steps(self) -> int:

@@ -105,6 +105,8 @@ def test_finished_runs_are_evaluated_too_and_only_the_named_script_is_trusted(tm
     assert commands_of(tmp_path, mine, evaluate=True) == [evaluation]
     append(copy, "A = 1")
     assert commands_of(tmp_path, mine, "keep", evaluate=True) == [evaluation[:-1]]
+    (request.run_dir / "evaluation.json").write_text('{"robustness": true, "global_step": 512}')
+    assert commands_of(tmp_path, mine, evaluate=True) == []
 
 
 @pytest.mark.slow
@@ -114,6 +116,6 @@ def test_a_longer_run_is_scored_at_the_sweeps_length(tmp_path, monkeypatch):
     [longer] = requests_of(tmp_path, f"{PPO} -- {flags} 160")
     make_up(longer, columns={"test_return": [3.0] * 2 + [9.0] * 18})
     reproduce.main([*PPO.split(), "dropout", "--out", str(tmp_path), "--", *flags.split(), "16"])
-    scores = pd.read_csv(tmp_path / "returns.csv")
-    print(scores.to_string())
-    assert set(scores["method"]) == {"ppo", "dropout"}
+    scores = pd.read_csv(tmp_path / "returns.csv").query("measure == 'final' and split == 'test'").set_index("method")
+    assert scores["steps"].to_dict() == {"ppo": 16, "dropout": 16}
+    assert scores.loc["ppo", "mean"] == 3
