@@ -107,7 +107,7 @@ def full_studies() -> dict[str, list[Variant]]:
         "baselines": tables + networks + [as_baseline(ours, algo) for ours in wpo for algo in ("ppo", "trpo", "a2c")],
         "grid": [on_toy(GRID_WORLD, "Grid world", algo, 50, 3000) for algo in ALGOS],
         "beta": betas,
-        "lambda": [replace(variant, tuning_seeds=2) for variant in lambdas] + tables[: len(ALGOS)],
+        "lambda": tables[: len(ALGOS)] + [replace(variant, tuning_seeds=2) for variant in lambdas],
         "nchain": nchain,
     }
 

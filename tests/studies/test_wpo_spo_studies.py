@@ -101,7 +101,8 @@ def test_a_study_searches_then_trains_its_seeds_and_then_has_nothing_left(tmp_pa
     monkeypatch.setattr(study, "run_jobs", run_jobs)
     monkeypatch.setattr(design, "DELTAS", (0.01, 0.6))
     monkeypatch.setitem(design.SMOKE_STEPS, design.OURS, 100)
-    for _ in range(2):
-        study.main(study.Args(name="wpo-spo", preset="smoke", studies=("GRID",), out=tmp_path / "my results"))
+    args = study.Args(name="wpo-spo", preset="smoke", studies=("GRID",), out=tmp_path / "my results", changed="keep")
+    study.main(args)
+    study.main(args)
     assert rounds == [{"seed101"}, {"seed1"}, set(), set()]
     assert pd.read_csv(tmp_path / "my results/grid.csv")["whole_run_mean"].notna().tolist() == [True] * 3
