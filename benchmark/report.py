@@ -83,7 +83,7 @@ def write_curves(comparison: Comparison, splits: dict[str, str], output: Output)
 
 def write_aggregates(comparison: Comparison, output: Output) -> list[str]:
     estimates = tables.aggregates(comparison, list(SPLITS), list(METRICS))
-    output.csv("aggregates", estimates.drop(columns="text").astype({"value": float, "low": float, "high": float}))
+    output.csv("aggregates", estimates.drop(columns="text"))
     written = []
     for split, own in estimates.groupby("split"):
         what = f"Normalised final {split} return"
@@ -112,7 +112,7 @@ def find_published(comparison: Comparison, args: Args, files: dict[str, pd.DataF
     for name, scores in files.items():
         if not with_published(comparison, protocol, {name: scores}):
             reason = f"no method has runs of their protocol on their games. That is {protocol}"
-            comparison.warnings.append(f"The scores in {name} are left out: {reason} (see --published-protocol).")
+            comparison.warn(f"The scores in {name} are left out: {reason} (see --published-protocol).")
     rliable = {RLIABLE: read_scores(DATA / "rliable_easy200_test.csv")}
     if protocol == EASY:
         return with_published(comparison, EASY, rliable | files)
@@ -121,7 +121,7 @@ def find_published(comparison: Comparison, args: Args, files: dict[str, pd.DataF
 
 def write_on_pixels(comparison: Comparison, args: Args, files: dict[str, pd.DataFrame], output: Output) -> list[str]:
     field = find_published(comparison, args, files)
-    evaluations = read_evaluations(comparison, comparison.warnings)
+    evaluations = read_evaluations(comparison)
     leading, other = write_returns(comparison, output)
     parts = [
         *leading,
@@ -137,7 +137,7 @@ def write_on_pixels(comparison: Comparison, args: Args, files: dict[str, pd.Data
         parts += write_aggregates(comparison, output)
     parts += other
     if len({len(run.agents) for run in comparison.runs if run.steps}) > 1:
-        equal = [tables.games_table(comparison, "equal_steps", split) for split in SPLITS]
+        equal = [tables.games_table(replace(comparison, each_agent=False), "equal_steps", split) for split in SPLITS]
         parts += ["## At equal env steps", EQUAL_STEPS, *output.tables("equal_steps", equal)]
     return parts
 
@@ -189,6 +189,7 @@ def check(args: Args) -> None:
 def main(args: Args, expected: Expected | None = None) -> None:
     """`expected` holds a sweep's runs: a missing one is named, and none is scored past the steps that it asked for."""
     check(args)
+    args = replace(args, curves=tuple(column.lower() for column in args.curves))
     files = {path.name: read_scores(path) for path in args.published}
     runs, errors = find_runs(args.runs.expanduser(), args.curves)
     for error in errors:

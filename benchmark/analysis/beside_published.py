@@ -16,7 +16,7 @@ NAME = "beside_published"
 
 
 def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, pd.DataFrame]) -> Comparison | None:
-    """Our methods that have this protocol, and the scores in `files` (by their credit), on the games that ours share."""
+    """Our methods that have this protocol, and the scores in `files` (by credit), on the games that ours share."""
     by_method = group([run for run in comparison.runs if run.game in RANGES], lambda run: run.method)
     methods = [method for method, runs in by_method.items() if protocol.is_followed(runs, comparison.steps)]
     games = [game for game in RANGES if all(game in group(by_method[own], lambda run: run.game) for own in methods)]
@@ -75,7 +75,7 @@ def write_beside_published(field: Comparison, output: Output) -> list[str]:
     by_game = field.shown.groupby(["source", "method", "game"], sort=False)["final"]
     returns = by_game.agg(value="mean", sd="std", runs="count").reset_index().assign(metric="final test return")
     table = pd.concat([returns, estimates.assign(metric="normalised " + estimates["metric"]), chances])
-    table = table.astype({"value": float, "runs": "Int64", "low": float, "high": float})
+    table = table.astype({"runs": "Int64"})
     output.csv(NAME, table[["source", "method", "metric", "game", "value", "sd", "runs", "low", "high"]])
 
     drawn = {

@@ -1,5 +1,6 @@
 """Score runs on equal terms: the table of scores and the table of curves behind all that a report shows."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -31,7 +32,7 @@ REASONS = {  # what a table says in place of a number, and what that means
     "other task": "the method did not play the baseline's task, so the two are not compared",
     "not published": "the source lacks a game for that method",
     "only means": "this needs each run's score, and the source has one number for a game",
-    "not measured": "the method has no such evaluation on a game",
+    "not measured": "on some game there is no such evaluation, or no range by which to normalise it",
     "no effect": "the option changes no frame of that game",
 }
 
@@ -56,7 +57,7 @@ class Options:
     """use the dual-agent paper's layout: its names, its whole-run mean first, its Figures 1, 5 and 6 and Table 1"""
 
 
-@dataclass
+@dataclass(eq=False)
 class Comparison:
     runs: list[Run]
     scores: pd.DataFrame
@@ -100,6 +101,10 @@ class Comparison:
     @cached_property
     def by_method(self) -> dict[Any, pd.DataFrame]:
         return dict(list(self.scores[self.scores["agent"] == MEAN].groupby(["method", "split"])))
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def of(self, method: str, split: str) -> pd.DataFrame:
         """A row for each run. Its agents are not independent, so they are averaged."""
@@ -223,14 +228,15 @@ def label_methods(runs: list[Run], edges: dict[str, np.ndarray], renamed: set[st
 
 def note_on_losses(runs: list[Run], labels: dict[str, str]) -> str:
     """The paper attacks with the KL divergence, which has no bound, and its agents take turns."""
-    notes = []
+    methods = defaultdict(set)
     for run in runs:
         is_bounded = run.settings.get("attack_divergence") == "js"
         departures = {"bounded": is_bounded, "simultaneous": run.settings.get("update_order") == "simultaneous"}
         words = ", ".join(word for word, departs in departures.items() if departs)
         if words and run.settings.get("alpha") and run.settings.get("attack_coef"):
-            notes.append(f"{labels[run.method]} trains our {words} loss, and not the paper's Eq. 19 as printed.")
-    return " ".join(dict.fromkeys(notes))
+            methods[words].add(labels[run.method])
+    notes = [f"The loss of {listed(own)} is our {words} one" for words, own in methods.items()]
+    return " ".join(f"{note}, and not the paper's Eq. 19 as printed." for note in notes)
 
 
 def choose(runs: list[Run], options: Options) -> list[Run]:
@@ -301,6 +307,12 @@ def compare(found: list[Run], options: Options, expected: Expected) -> Compariso
         warnings.append(f"Normalised scores leave out {listed(left_out)}: {reason}.")
 
     scores, curves = score_runs(runs, edges, list(dict.fromkeys([*SPLITS, "gap", *options.curves])))
+    empty = scores.query("split in @SPLITS and reason == 'no episodes' and final.isna()")
+    for split, rows in empty.groupby("split"):
+        warnings.append(
+            f"No {split} episode ended in the last tenth, so that score is missing, in: {listed(rows['run'])}."
+        )
+
     labels = label_methods(runs, edges, set(names.values()), options.paper)
     return Comparison(
         runs=runs,

@@ -15,23 +15,22 @@ FINAL_SHARE = 0.1  # the final return is the mean over this last part of a run
 
 def read_metrics(path: Path, columns: Collection[str] = ()) -> pd.DataFrame:
     """The rows in step order, less a last one that a kill cut off. `columns` keeps only those, which is faster."""
-    data = path.read_bytes()
+    data = path.read_bytes().rstrip(b"\r\n")
     whole_lines, _, last_line = data.rpartition(b"\n")
     if last_line.count(b",") < data.partition(b"\n")[0].count(b","):
         data = whole_lines
     try:
-        log = pd.read_csv(io.BytesIO(data), usecols=lambda name: name in columns or not columns, dtype=float)
+        log = pd.read_csv(io.BytesIO(data), usecols=lambda name: name.lower() in columns or not columns, dtype=float)
     except pd.errors.EmptyDataError:
         return pd.DataFrame(columns=REQUIRED, dtype=float)
     except ValueError as error:
         raise UserError(f"{path} is not a table of numbers in UTF-8: {error}") from error
 
+    log.columns = [name.lower() for name in log]
     require(set(REQUIRED) <= set(log), f"{path} must begin with column names and commas, as in {','.join(REQUIRED)}")
     log = log.dropna(how="all")
-    keys = [name for name in ("global_step", "agent") if name in log]
-    require(log[[*keys, "train_episodes"]].notna().all(axis=None), f"{path} has a row with missing cells")
-    require(not log.duplicated(keys).any(), f"{path} has two rows for one step")
-    return log.sort_values(keys, ignore_index=True)
+    require(not log["train_episodes"].hasnans, f"{path} has a row with missing cells")
+    return log if log["global_step"].is_monotonic_increasing else log.sort_values("global_step", ignore_index=True)
 
 
 def bin_means(log: pd.DataFrame, edges: np.ndarray, column: str) -> np.ndarray:

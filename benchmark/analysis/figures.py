@@ -21,16 +21,21 @@ from benchmark.analysis.tables import has_only_means
 MARKERS = "osv^D<>PX*hpd"
 LINES = ("-", "--", ":", "-.")
 MOST_WITHOUT_MARKERS = 4  # methods
+MOST_COLUMNS = 4  # of panels
 THRESHOLDS = 200  # points on a profile
 
 
-def panels(titles: list[str], height: float = 2.7, margin: float = 0, most: int = 4) -> tuple[Figure, list[Axes]]:
+def panels(
+    titles: list[str], height: float = 2.7, margin: float = 0, most: int = MOST_COLUMNS
+) -> tuple[Figure, list[Axes]]:
     """A panel for each title, in rows of at most `most`. `margin` is the room for labels on their left, in inches."""
     columns = min(most, len(titles))
     rows = math.ceil(len(titles) / columns)
     figure = Figure(figsize=(max(7.5, 3.2 * columns + margin), height * rows + 0.3), layout="constrained")
     for place, title in enumerate(titles, 1):
-        figure.add_subplot(rows, columns, place).set_title(printed(title, 32), fontsize=11)
+        ax = figure.add_subplot(rows, columns, place)
+        ax.set_title(printed(title, 32), fontsize=11, y=1)  # a fixed y spares Matplotlib a slow search
+        ax.locator_params(nbins=5)
     return figure, figure.axes
 
 
@@ -54,18 +59,19 @@ def draw_curves(ax: Axes, comparison: Comparison, split: str, games: list[str], 
     keys: dict[str, Any] = {}
     for (label, method, agent), own in rows.groupby(["label", "method", "agent"], sort=False):
         curves = comparison.curves.to_numpy()[own.index]
+        of_game = own["game"].to_numpy()
         if normalise:
             curves = (curves - own[["zero"]].to_numpy()) / own[["span"]].to_numpy()
-        if np.isnan(curves).all() or own["game"].nunique() < len(games):
+        if np.isnan(curves).all() or len(set(of_game)) < len(games):
             continue
-        means, variances = zip(*(mean_and_variance(curves[own["game"] == game]) for game in games))
+        means, variances = zip(*(mean_and_variance(curves[of_game == game]) for game in games))
         deviation = np.sqrt(np.sum(variances, axis=0)) / len(games)
         style = line_style(comparison, method, agent, len(steps))
         keys[label] = draw_band(ax, steps, np.mean(means, axis=0), deviation, label=label, **style)
 
     if not keys:
         ax.text(0.5, 0.5, "nothing to show", transform=ax.transAxes, ha="center", color="grey")
-    ax.set(xlabel="steps", xlim=(0, steps[-1] * 1.02))
+    ax.set(xlabel="steps" if ax in ax.figure.axes[-MOST_COLUMNS:] else "", xlim=(0, steps[-1] * 1.02))
     return keys | draw_openai(ax, comparison, split, games, normalise)
 
 
@@ -84,7 +90,7 @@ def draw_openai(ax: Axes, comparison: Comparison, split: str, games: list[str], 
     ax.fill_between(band.index, band.min(axis=1), band.max(axis=1), label=OPENAI_LABEL, zorder=0, **look)
     theirs = OPENAI_ENVS[str(runs[0].tasks["train"].distribution_mode)]
     ours = {run.settings["num_envs"] for run in comparison.runs}
-    label = OPENAI_LABEL if ours == {theirs} else f"{OPENAI_LABEL}, with {theirs} envs to our {listed(ours)}"
+    label = OPENAI_LABEL if ours == {theirs} else f"{OPENAI_LABEL}, {theirs} envs to our {listed(ours)}"
     return {label: Patch(**PUBLISHED_BAND)}
 
 
@@ -114,18 +120,25 @@ def normalised_figure(comparison: Comparison) -> Figure:
     return finish(figure, comparison, keys)
 
 
-def intervals_figure(comparison: Comparison, estimates: pd.DataFrame, heading: str, most: int = 4) -> Figure:
-    """A panel for each heading, and in it a bar over each method's interval. A published method's bar is hollow."""
+def intervals_figure(
+    comparison: Comparison, estimates: pd.DataFrame, heading: str, most: int = MOST_COLUMNS, on_one_scale: int = 0
+) -> Figure:
+    """A panel for each heading, and in it a bar over each method's interval. A published method's bar is hollow.
+
+    The first `on_one_scale` panels share their axis.
+    """
     methods = list(estimates["method"].unique())
     labels = [printed(comparison.labels[method], 40) for method in methods]
     records = estimates.to_dict("records")
     titles = list(dict.fromkeys(heading.format(**record) for record in records))
     row_height = 0.1 + 0.17 * max(len(label.splitlines()) for label in labels)
     figure, axes = panels(titles, 0.8 + row_height * len(methods), 0.05 * min(40, max(map(len, labels))), most)
+    for ax in axes[1:on_one_scale]:
+        ax.sharex(axes[0])
     for record in records:
         ax = axes[titles.index(heading.format(**record))]
         place = methods.index(record["method"])
-        value, low, high = np.array([record["value"], record["low"], record["high"]], dtype=float)
+        value, low, high = record["value"], record["low"], record["high"]
         colour = comparison.colours[record["method"]]
         inside = "none" if record["source"] == "published" else (colour, 0.55)
         ax.barh(place, high - low, left=low, height=0.55, edgecolor=colour, facecolor=inside)
@@ -137,7 +150,6 @@ def intervals_figure(comparison: Comparison, estimates: pd.DataFrame, heading: s
         ax.set_yticks(range(len(methods)), labels if place % most == 0 else [""] * len(labels))
         ax.set_ylim(len(methods) - 0.5, -0.5)
         ax.use_sticky_edges = False
-        ax.locator_params(axis="x", nbins=4)
     return finish(figure, comparison, {})
 
 
@@ -172,7 +184,7 @@ def grid_figure(comparison: Comparison, estimates: pd.DataFrame) -> Figure | Non
     if not len(flags) or "test" in comparison.unranked:
         return None
 
-    iqm = estimates[estimates["metric"] == "IQM"].astype({"value": float, "low": float, "high": float})
+    iqm = estimates[estimates["metric"] == "IQM"]
     places = [(flag, split) for flag in flags for split in iqm["split"].unique()]
     figure, axes = panels([f"IQM, {split}" for _, split in places], height=3.2, margin=3, most=2)
     keys = {}

@@ -25,10 +25,6 @@ class Estimate(NamedTuple):
             return f"{self.value:.{digits}f}"
         return f"{self.value:.{digits}f} [{self.low:.{digits}f}, {self.high:.{digits}f}]"
 
-    def array(self) -> np.ndarray:
-        """Value, low and high, with NaN for what is missing."""
-        return np.array(self, dtype=float)
-
 
 def estimate(statistic: Callable, samples: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
     """Each sample is resampled on its own, so one sample per game makes the bootstrap stratified."""
@@ -57,26 +53,6 @@ def mean(values: np.ndarray) -> Estimate:
 
 def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
     return estimate(lambda x, y: x.mean(-1) - y.mean(-1), [first, second])
-
-
-def student(values: np.ndarray, baseline: np.ndarray | None = None) -> Estimate:
-    """A mean, or its excess over a baseline's, with a t interval (Welch's). On few seeds a bootstrap is too narrow."""
-    samples = [values] if baseline is None else [values, baseline]
-    smallest = min(map(len, samples))
-    if smallest == 0:
-        return Estimate(None)
-
-    value = float(np.mean(values))
-    if baseline is not None:
-        value -= float(np.mean(baseline))
-    if smallest == 1 or not any(map(np.ptp, samples)):
-        return Estimate(value)
-
-    if baseline is None:
-        test = stats.ttest_1samp(values, 0)
-    else:
-        test = stats.ttest_ind(values, baseline, equal_var=False)
-    return Estimate(value, *map(float, test.confidence_interval()))
 
 
 # Each statistic takes an array for each game, whose last axis is its runs.

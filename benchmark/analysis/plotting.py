@@ -1,6 +1,7 @@
 """The look that all of the project's figures share."""
 
 import math
+import re
 import textwrap
 import zlib
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter
 
 from benchmark.analysis.markup import MATHS, escaped
@@ -26,7 +28,7 @@ SPARE_COLOURS = "#FF0060 #40BF20 #00CFCF #BF80FF #FF9F80 #FF50D0 #206000 #D8D000
 PUBLISHED_BAND: dict[str, Any] = {"color": "grey", "alpha": 0.35, "linewidth": 0}
 LETTER_WIDTH = 0.08  # inches
 LINE_HEIGHT = 0.2
-LONGEST_LABEL = 60  # letters in a line
+LONGEST_LABEL = 72  # letters in a line
 
 
 def assign_colours(methods: Iterable[str]) -> dict[str, str]:
@@ -42,8 +44,9 @@ def assign_colours(methods: Iterable[str]) -> dict[str, str]:
 
 def printed(text: str, letters: int = LONGEST_LABEL) -> str:
     """For Matplotlib, in lines of at most so many letters. Maths is never broken."""
-    spelled = escaped(text, lambda piece: piece.replace("$", r"\$"))
-    return spelled if MATHS in text else textwrap.fill(spelled, letters, break_on_hyphens=False)
+    unbroken = re.sub(f"{MATHS}.*?{MATHS}", lambda maths: maths[0].replace(" ", "{}"), text)
+    spelled = escaped(unbroken, lambda piece: piece.replace("$", r"\$"))
+    return textwrap.fill(spelled, letters, break_on_hyphens=False, break_long_words=False)
 
 
 def draw_band(ax: Axes, steps: np.ndarray, mean: np.ndarray, deviation: np.ndarray, **style: Any) -> Any:
@@ -81,6 +84,7 @@ def add_legend(figure: Figure, keys: dict[str, Any], note: str = "") -> None:
 
 def save_figure(figure: Figure, path_without_suffix: Path) -> None:
     path_without_suffix.parent.mkdir(parents=True, exist_ok=True)
+    ConstrainedLayoutEngine().execute(figure)  # once, where each savefig() would do so and draw the figure twice
+    figure.set_layout_engine(None)
     figure.savefig(f"{path_without_suffix}.png", dpi=110)
-    figure.set_layout_engine("none")  # laying it out again would take as long as drawing it
     figure.savefig(f"{path_without_suffix}.pdf", metadata={"CreationDate": None})

@@ -68,8 +68,7 @@ class Protocol:
 
     def is_followed(self, runs: list[Run], steps: int) -> bool:
         """Whether the runs have exactly its tasks, and `steps` is its length to within an iteration."""
-        iteration = max(run.settings["num_envs"] * run.settings["num_steps"] for run in runs)
-        return abs(steps - self.steps) < iteration and all(map(self.has_tasks_of, runs))
+        return abs(steps - self.steps) < max(run.batch_size for run in runs) and all(map(self.has_tasks_of, runs))
 
     def __str__(self) -> str:
         return f"{self.steps:,} steps on {Task('', self.mode, 0, self.levels)}, tested on all {self.mode} levels"

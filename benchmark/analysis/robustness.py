@@ -8,120 +8,125 @@ from typing import Any
 import pandas as pd
 
 from benchmark.analysis import figures, intervals, tables
-from benchmark.analysis.comparison import MEAN, Comparison
+from benchmark.analysis.comparison import Comparison
+from benchmark.analysis.markup import listed
 from benchmark.analysis.output import Output, Table
 from benchmark.analysis.published import score_range
 from benchmark.analysis.runs import Run, Task
 
-EARLIER = r"-episodes\d+-seed\d+-at\d+(-\d+)?$"  # how the names end of the results that evaluate.py has replaced
+EARLIER = r"-episodes\d+-seed\d+-at\d+(-\d+)?$"  # ends the name of a result that evaluate.py has since replaced
 SHIFTS = {"background": "background shift (KL)", "assets": "asset shift (KL)"}
+OF_THE_POLICY = [*SHIFTS.values(), "entropy"]
 INTRODUCTION = (
-    "These are from evaluate.py, which plays each run's saved policy on whole episodes. Intervals are over seeds. A "
-    "shift is the KL divergence, in nats, between the policy on a frame and on the same frame with its background, or "
-    "its assets, changed. Read it with the entropy: a uniform policy (2.71 on Procgen) shifts by nothing."
+    "These are from evaluate.py, which plays each run's saved policy on whole episodes. A shift is the KL divergence, "
+    "in nats, between the policy on a frame and on the same frame with its background, or its assets, changed. Read it "
+    "with the entropy: a uniform policy (2.71 on Procgen) shifts by nothing."
 )
 
 
-def read_agent(result: dict[str, Any], agent: dict[str, Any], run: Run, is_plain: bool, name: str) -> list[dict]:
-    """A row for each condition. An evaluation with options of the user's own adds only that condition."""
-    test = result.get("test_condition", "unseen" if is_plain else name)
-    if "returns" not in agent and is_plain and not run.tasks["test"].is_unlimited:
-        test = "test"
-    returns = agent.get("returns", {"train": agent["train_return"], test: agent["unseen_return"]})
-    stored = result.get("conditions", {"train": result.get("train_task"), test: result.get("test_task")})
+def in_todays_format(result: dict[str, Any], stem: str, run: Run) -> dict[str, Any]:
+    """Format 1 has two conditions, and only its file's name says which the second is."""
+    if "conditions" not in result:
+        test = stem.partition("-")[2] or ("unseen" if run.tasks["test"].is_unlimited else "test")
+        train_task = result.get("train_task", vars(run.tasks["train"]))
+        result["conditions"] = {"train": train_task, test: result.get("test_task", train_task)}
+        result["test_condition"] = test
+        for agent in result["agents"]:
+            agent |= {"game": run.game, "returns": {"train": agent["train_return"], test: agent["unseen_return"]}}
+    return result
 
+
+def read_agent(result: dict[str, Any], agent: dict[str, Any], run: Run) -> list[dict]:
+    """A row for each condition and shift. An evaluation with options of the user's own adds only that condition."""
+    is_plain = result["test_condition"] in ("unseen", "test")
+    names = list(agent["returns"]) if is_plain else [result["test_condition"]]
     rows = []
-    for condition in returns.keys() if is_plain else [test]:
-        task = Task(**stored[condition]) if stored[condition] else run.tasks["train"]
+    for name in names:
+        task = Task(**result["conditions"][name])
         low, high = score_range(replace(task, env_id=run.game) if "," in task.env_id else task)
-        reason = "no effect" if condition in agent.get("unchanged", ()) else "not measured"
-        value = returns[condition]["value"]
-        rows.append({"split": condition, "final": value, "zero": low, "span": high - low, "reason": reason})
-    if is_plain:
-        values = {SHIFTS[change]: shift["kl"] for change, shift in agent["policy_shift"].items()}
-        for split, found in (values | {"entropy": agent["entropy"]}).items():
-            rows.append({"split": split, "final": found["value"], "zero": 0, "span": 1, "reason": "not measured"})
+        row = {"split": name, "raw": agent["returns"][name]["value"], "zero": low, "span": high - low}
+        rows.append(row | {"no_effect": name in agent.get("unchanged", ())})
+    if not is_plain:
+        return rows
+
+    values = {"entropy": agent["entropy"]["value"]}
+    if run.tasks["test"].distribution_mode and "unchanged" in agent:
+        values |= dict.fromkeys(SHIFTS.values())  # a shift is absent if its option changes no frame
+    values |= {SHIFTS[change]: shift["kl"]["value"] for change, shift in agent["policy_shift"].items()}
+    for name, value in values.items():
+        rows.append({"split": name, "raw": value, "zero": 0, "span": 1, "no_effect": value is None})
     return rows
 
 
-def read_evaluations(comparison: Comparison, warnings: list[str]) -> pd.DataFrame:
-    """A row for each run and condition, of the evaluations that were made at the step at which the report scores."""
+def read_evaluations(comparison: Comparison) -> pd.DataFrame:
+    """A row for each run, agent and condition, from the evaluations of the step at which the report scores."""
     rows = []
     for run in comparison.runs:
-        iteration = run.settings["num_envs"] * run.settings["num_steps"]
-        for path in sorted(run.path.glob("evaluation*.json"), key=lambda path: path.stem):
-            if re.search(EARLIER, path.stem):
-                continue
+        paths = [path for path in run.path.glob("evaluation*.json") if not re.search(EARLIER, path.stem)]
+        for path in sorted(paths, key=lambda path: path.stem):
             try:
-                result = json.loads(path.read_bytes())
-                if abs(result["global_step"] - comparison.steps) >= iteration or run.steps < comparison.steps:
-                    warnings.append(f"{run.name}/{path.name} is left out: it is of step {result['global_step']:,}.")
+                result = in_todays_format(json.loads(path.read_bytes()), path.stem, run)
+                if abs(result["global_step"] - comparison.steps) >= run.batch_size or run.steps < comparison.steps:
+                    comparison.warn(f"{run.name}/{path.name} is left out: it is of step {result['global_step']:,}.")
                     continue
                 for agent in result["agents"]:
-                    if agent.get("game", run.game) == run.game:
-                        own = read_agent(result, agent, run, path.stem == "evaluation", path.stem[len("evaluation-") :])
-                        place = {"method": run.method, "game": run.game, "seed": run.seed, "agent": agent["agent"]}
-                        rows += [row | place for row in own]
+                    place = {"method": run.method, "game": run.game, "seed": run.seed, "agent": agent["agent"]}
+                    if agent["game"] == run.game:
+                        rows += [place | row for row in read_agent(result, agent, run)]
             except (ValueError, KeyError, TypeError) as error:
-                warnings.append(f"{run.name}/{path.name} cannot be read: {error!r}")
+                comparison.warn(f"{run.name}/{path.name} cannot be read: {error!r}")
     return pd.DataFrame(rows)
 
 
-def write_robustness(comparison: Comparison, rows: pd.DataFrame, output: Output) -> list[str]:
-    keys = ["method", "game", "seed", "split"]
-    rows = rows.astype({"final": float}).drop_duplicates([*keys, "agent"])
-    scores = rows.groupby(keys, sort=False).agg({"final": "mean", "zero": "first", "span": "first", "reason": "first"})
-    scores = scores.reset_index().assign(source="measured", agent=MEAN)
-    splits = sorted(scores["split"].unique(), key=[*SHIFTS.values(), "entropy"].__contains__)
-    methods = [method for method in comparison.labels if method in set(scores["method"])]
-
-    groups = {game: [game] for game in sorted(set(scores["game"]))}
-    normalisable = sorted(set(comparison.shared_games) & set(groups))
-    if normalisable:
-        groups = {"normalised": normalisable} | groups
+def estimate_over(comparison: Comparison, rows: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """Each method's mean over the games of `rows`, but for those on which the condition gives no method a number."""
+    seeds = len({run.seed for run in comparison.runs})
     records = []
-    for name, games in groups.items():
-        for split in splits:
-            own = scores[(scores["split"] == split) & scores["game"].isin(games)]
-            if name == "normalised":
-                own = own.eval("final = (final - zero) / span")
-            played = [game for game in games if own["final"][own["game"] == game].notna().any()] or games
-            for method in methods:
-                runs = own[own["method"] == method]
-                samples = [runs["final"][runs["game"] == game].dropna().to_numpy() for game in played]
-                found = intervals.estimate(intervals.mean_over_games, samples)
-                reason = "no effect" if set(runs["reason"]) == {"no effect"} else "not measured"
-                record = tables.row(comparison, method, split, name, found, reason)
-                records.append(record | {"games": len(played), "seeds": min(map(len, samples))})
-    estimates = pd.DataFrame(records).astype({"value": float, "low": float, "high": float})
-    return write_estimates(comparison, estimates.rename(columns={"metric": "game"}), groups, output)
+    for split in sorted(rows["split"].unique(), key=lambda name: OF_THE_POLICY.count(name) + (name == "entropy")):
+        of_split = rows[rows["split"] == split]
+        games = of_split.dropna(subset=measure)["game"].unique()
+        heading = split
+        if 0 < len(games) < rows["game"].nunique():
+            heading += f" ({len(games)} of {rows['game'].nunique()} games)"
+        for method in comparison.labels:
+            own = of_split[of_split["method"] == method]
+            samples = [own[measure][own["game"] == game].dropna().to_numpy() for game in sorted(games)]
+            found = intervals.estimate(intervals.mean_over_games, samples)
+            missing = "no effect" if len(own) and own["no_effect"].all() else "not measured"
+            record = tables.row(comparison, method, split, heading, found, missing)
+            record |= {"seeds": min(map(len, samples), default=0), "games": len(games)}
+            if 0 < record["seeds"] < seeds:
+                record["text"] += f" (n={record['seeds']})"
+            records.append(record)
+    return pd.DataFrame(records)
 
 
-def write_estimates(comparison: Comparison, estimates: pd.DataFrame, groups: dict, output: Output) -> list[str]:
-    """The first table and the figure are of the only game, or else normalised over games."""
+def write_robustness(comparison: Comparison, rows: pd.DataFrame, output: Output) -> list[str]:
+    """The first table and the figure are normalised over games, or of the only game. A run's agents are averaged."""
+    keys = ["method", "game", "seed", "split"]
+    rows = rows.astype({"raw": float}).drop_duplicates([*keys, "agent"]).groupby(keys, sort=False).mean().reset_index()
+    rows["normalised"] = (rows["raw"] - rows["zero"]) / rows["span"]
+
+    estimates = {game: estimate_over(comparison, own, "raw") for game, own in rows.groupby("game")}
+    shared = rows[rows["game"].isin(comparison.shared_games)]
+    if len(shared):
+        normalised = {"normalised": estimate_over(comparison, shared, "normalised")}
+        estimates = normalised | estimates if len(estimates) > 1 else estimates | normalised
+
     written = []
-    for name in sorted(groups, key=lambda name: (name == "normalised") == (len(groups) == 2)):
-        own = estimates[estimates["game"] == name]
-        what = f"Return and policy shift on {name}"
-        if name == "normalised":
-            what = "Mean normalised return and mean policy shift over games"
-            fewer = own["split"] + " (" + own["games"].astype(str) + f" of {len(groups[name])} games)"
-            own = own.assign(split=own["split"].mask(own["games"] < len(groups[name]), fewer))
-        seeds = own["seeds"][own["seeds"] > 0]
-        text = own["text"].mask(
-            own["seeds"].between(1, len({run.seed for run in comparison.runs}) - 1),
-            own["text"] + " (n=" + seeds.astype(str) + ")",
-        )
-        cells = own.assign(text=text).pivot(index="split", columns="method", values="text")
-        cells = cells.loc[own["split"].unique(), own["method"].unique()].rename(columns=comparison.labels)
+    for game, own in estimates.items():
+        what = f"Return and policy shift on {game}"
+        if game == "normalised":
+            what = f"Mean normalised return and policy shift on {listed(shared['game'])}"
         what += ", with 95% intervals over seeds"
         if not written:
-            figure = figures.intervals_figure(comparison, own, "{split}")
+            returns = own["metric"][~own["split"].isin(OF_THE_POLICY)].nunique()
+            figure = figures.intervals_figure(comparison, own, "{metric}", on_one_scale=returns)
             image = output.figure("robustness", figure, what, comparison.protocol)
-        label = "robustness-" + re.sub(r"\W+", "-", name)
-        written.append(Table(label, f"{what}: {comparison.caption}", cells.rename_axis(columns="condition")))
+        cells = tables.pivot(comparison, own, own["metric"]).T.rename_axis(columns="condition")
+        written.append(Table("robustness-" + re.sub(r"\W+", "-", game), f"{what}: {comparison.caption}", cells))
 
-    table = estimates.rename(columns={"split": "condition"})
+    table = pd.concat(estimates, names=["game"]).reset_index().rename(columns={"split": "condition"})
     output.csv("robustness", table[["method", "game", "condition", "value", "low", "high", "seeds", "games"]])
     first, *others = output.tables("robustness", written)
     return ["## Robustness", INTRODUCTION, first, image, *others]

@@ -14,7 +14,7 @@ import pandas as pd
 
 from benchmark.analysis.curves import last_step, read_metrics
 from benchmark.analysis.markup import count
-from benchmark.common.cli import UserError
+from benchmark.common.cli import UserError, require
 from benchmark.folders.code import run_codes
 from benchmark.folders.formats import read_config
 
@@ -90,6 +90,10 @@ class Run:
     @cached_property
     def steps(self) -> int:
         return min(int(log["global_step"].to_numpy().max(initial=0)) for log in self.agents.values())
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings["num_envs"] * self.settings["num_steps"]
 
     @property
     def on_pixels(self) -> bool:
@@ -198,7 +202,9 @@ def read_run(path: Path, name: str = "", columns: Collection[str] = ()) -> Run:
     log = read_metrics(path / "metrics.csv", wanted)
     agents = {1: log}
     if "agent" in log and len(log):
-        agents = {int(agent): rows.drop(columns="agent").reset_index(drop=True) for agent, rows in log.groupby("agent")}
+        numbers = log.pop("agent").to_numpy(dtype=int)
+        agents = {int(agent): log[numbers == agent].reset_index(drop=True) for agent in np.unique(numbers)}
+    require(all(rows["global_step"].is_unique for rows in agents.values()), f"{path}/metrics.csv has a step twice")
     if may_be_extended:
         settings["anneal_lr"] = annealing(agents[min(agents)], planned_steps)
 

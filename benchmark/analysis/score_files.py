@@ -53,8 +53,11 @@ def role_of(heading: str) -> str:
 def find_table(text: str, delimiter: str) -> tuple[list[str], Lines]:
     """The header is the first line that has a column of games, or a game as a column. Lines above it are titles."""
     reader = csv.reader(unicodedata.normalize("NFKC", text).splitlines(keepends=True), delimiter=delimiter)
-    lines = {reader.line_num: [" ".join(cell.split()) for cell in row] for row in reader}
-    lines = {number: row for number, row in lines.items() if any(row) and not row[0].startswith("#")}
+    lines = {}
+    for cells in reader:
+        row = [" ".join(cell.split()) for cell in cells]
+        if any(row) and not row[0].startswith("#"):
+            lines[reader.line_num] = row
     for number, header in list(lines.items()):
         del lines[number]
         if any(re.fullmatch(r"-?\d+\.\d+", cell) for cell in header):  # the scores have begun without a header
@@ -97,6 +100,8 @@ def read_line(header: list[str], row: list[str], default_method: str) -> list[di
         "train"
     ):
         return []
+    for heading, cell in zip(header[1:], row[1:]):
+        require(heading or not re.fullmatch(SCORE, cell), f"{cell!r} is in a column without a name. {fix}")
 
     scores = []
     for column in score_columns(header):

@@ -1,5 +1,10 @@
 """The tables of a Comparison: returns by game, and normalised scores over games (Agarwal et al., 2021)."""
 
+import itertools
+from functools import cache
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
 from benchmark.analysis import intervals
@@ -62,22 +67,22 @@ def row(comparison: Comparison, method: str, split: str, metric: str, found: Est
     rows = comparison.of(method, split)
     source = "published" if "published" in set(rows["source"]) else "measured"
     text = found.text(2 if metric.startswith("P(") else 3, missing or why_missing(rows))
-    return {"source": source, "method": method, "split": split, "metric": metric, **found._asdict(), "text": text}
+    numbers = dict(zip(found._fields, np.array(found, dtype=float)))
+    return {"source": source, "method": method, "split": split, "metric": metric, **numbers, "text": text}
+
+
+@cache
+def aggregate(comparison: Comparison, method: str, split: str, metric: str, measure: str) -> dict:
+    """Over the shared games. One published number for a game is a mean over runs that we do not have."""
+    if metric not in ("mean", "median") and has_only_means(comparison, method):
+        return row(comparison, method, split, metric, Estimate(None), "only means")
+    found = intervals.estimate(intervals.METRICS[metric], comparison.normalised(method, split, measure))
+    return row(comparison, method, split, metric, found)
 
 
 def aggregates(comparison: Comparison, splits: list[str], metrics: list[str], measure: str = "final") -> pd.DataFrame:
-    """Estimates over the shared games. One published number for a game is a mean over runs that we do not have."""
-    rows = []
-    for split in splits:
-        for method in comparison.labels:
-            scores = comparison.normalised(method, split, measure)
-            for metric in metrics:
-                if metric not in ("mean", "median") and has_only_means(comparison, method):
-                    rows.append(row(comparison, method, split, metric, Estimate(None), "only means"))
-                else:
-                    found = intervals.estimate(intervals.METRICS[metric], scores)
-                    rows.append(row(comparison, method, split, metric, found))
-    return pd.DataFrame(rows)
+    cases = itertools.product(splits, comparison.labels, metrics)
+    return pd.DataFrame([aggregate(comparison, method, split, metric, measure) for split, method, metric in cases])
 
 
 def has_only_means(comparison: Comparison, method: str) -> bool:
@@ -104,19 +109,23 @@ def improvement(comparison: Comparison, method: str, other: str, split: str, mea
     return row(comparison, method, split, metric, Estimate(None), missing)
 
 
-def estimates_table(comparison: Comparison, label: str, what: str, estimates: pd.DataFrame, heading: str) -> Table:
-    """A row for each method. `heading` makes a column's name from an estimate's split and metric."""
-    headings = [heading.format(**own) for own in estimates.to_dict("records")]
+def pivot(comparison: Comparison, estimates: pd.DataFrame, headings: Any) -> pd.DataFrame:
+    """The text of each estimate, in its method's row and under its heading."""
     cells = estimates.assign(heading=headings).pivot(index="method", columns="heading", values="text")
     cells = cells.loc[estimates["method"].unique(), list(dict.fromkeys(headings))]
+    return cells.rename(index=comparison.labels).rename_axis(index=None, columns="method")
 
+
+def estimates_table(comparison: Comparison, label: str, what: str, estimates: pd.DataFrame, heading: str) -> Table:
+    """`heading` makes a column's name from an estimate's split and metric."""
+    headings = [heading.format(**own) for own in estimates.to_dict("records")]
     ranked = {}
     for name, split, metric in zip(headings, estimates["split"], estimates["metric"]):
         if split not in comparison.unranked and metric in intervals.METRICS:
             ranked[name] = -1 if metric == "optimality gap" else 1
     games = count(len(comparison.shared_games), "game")
     caption = f"{what} over {games}, with 95% intervals: {comparison.caption}"
-    return Table(label, caption, cells.rename(index=comparison.labels).rename_axis(columns="method"), ranked)
+    return Table(label, caption, pivot(comparison, estimates, headings), ranked)
 
 
 def summary_table(comparison: Comparison) -> Table:

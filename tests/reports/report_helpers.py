@@ -1,62 +1,33 @@
 """Write a report without rendering its figures, and read back its tables and what its figures plot."""
 
-from dataclasses import dataclass
+from types import SimpleNamespace
 from unittest import mock
 
-import pytest
-
 from benchmark import report
-from benchmark.analysis import openai, output, wpo_spo
-from benchmark.analysis.comparison import Selection, compare
+from benchmark.analysis import intervals, output
+from benchmark.analysis.comparison import Options, compare
 from benchmark.analysis.runs import find_runs
 
-SIZE = 64 * 256  # steps in an iteration, by default
-HARD = {"num_envs": 5000, "num_steps": 1000}  # ten iterations make 50M steps
+HARD = {"num_envs": 64, "num_steps": 78_125}  # ten iterations make 50M steps
 EASY = {"distribution_mode": "easy", "num_levels": 200, "num_envs": 2500, "num_steps": 1000}  # and here 25M
 
 
-@dataclass
-class Written:
-    page: str
-    figures: dict
-    """by their file's name"""
-
-
-def write(folder, **options):
+def write(folder, expected=None, **options):
     figures = {}
-
-    def keep(figure, path):
-        figures[path.name] = figure
-
-    with mock.patch.object(output, "save_figure", keep), mock.patch.object(wpo_spo, "save_figure", keep):
-        report.main(report.Args(folder, **options))
-    return Written(read(options.get("out", folder) / "report.md"), figures)
+    keep = mock.patch.object(output, "save_figure", lambda figure, path: figures.update({path.name: figure}))
+    with keep, mock.patch.object(intervals.estimate, "__defaults__", (100,)):
+        report.main(report.Args(folder, **options), expected)
+    return SimpleNamespace(page=(options.get("out", folder) / "report.md").read_text("utf-8"), figures=figures)
 
 
-def read(path):
-    return path.read_text(encoding="utf-8")
-
-
-def compared(folder, **selection):
+def compared(folder, expected=None, **options):
     runs, errors = find_runs(folder)
     assert errors == []
-    return compare(runs, Selection(**selection))
-
-
-def warnings_of(folder):
-    return " ".join(compared(folder).warnings)
-
-
-def finals(comparison, method, split, column="final"):
-    return comparison.select(method, split)[column].tolist()
+    return compare(runs, Options(**options), expected or {})
 
 
 def last_values(ax):
-    return {line.get_label(): pytest.approx(line.get_ydata()[-1], nan_ok=True) for line in ax.lines}
-
-
-def openai_bands(figure):
-    return [band for ax in figure.axes for band in ax.collections if band.get_label() == openai.LABEL]
+    return {line.get_label(): round(line.get_ydata()[-1], 6) for line in ax.lines}
 
 
 def legend(figure):

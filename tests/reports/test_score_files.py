@@ -3,6 +3,7 @@
 import pytest
 
 from benchmark.analysis.score_files import read_scores
+from benchmark.common.cli import UserError
 
 RUNS = {"A": {"bigfish": [1.5, 2.5], "fruitbot": [-1, 3]}, "B 2": {"bigfish": [4, 5]}}
 MEANS = {"A": {"bigfish": [1.5], "fruitbot": [-1]}, "B 2": {"bigfish": [4]}}
@@ -14,8 +15,8 @@ def scores_in(tmp_path, text):
     path = tmp_path / "Mine.csv"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     scores = {}
-    for method, games in read_scores(path).items():
-        scores[method] = {game: runs.tolist() for game, runs in games.items()}
+    for (method, game), runs in read_scores(path).groupby(["method", "game"])["final"]:
+        scores.setdefault(method, {})[game] = runs.tolist()
     return scores
 
 
@@ -51,6 +52,7 @@ def test_every_layout_of_runs_reads_the_same(tmp_path, text):
         "game,A,A std,B 2,B 2 (sd)\nbigfish,1.5,0.2,4,1\nfruitbot,-1,2,,\n",
         ",BigFish,FruitBot,Average\nA,1.5,-1,0.25\nB 2,4,n/a,4\n",
         "method,game,mean,sd\nA,bigfish,1.5,1\nA,fruitbot,-1,1\nB 2,bigfish,4,1\n",
+        "game,A (train),A,B 2\nbigfish,9,1.5,4\nfruitbot,9,-1,\n",
         "method,game,train,test\nA,bigfish,9,1.5\nA,fruitbot,9,-1\nB 2,bigfish,9,4\n",
         "method,game,split,score\nA,bigfish,train,9\nA,bigfish,test,1.5\nA,fruitbot,test,-1\nB 2,bigfish,test,4\n",
     ],
@@ -73,24 +75,22 @@ def test_a_file_without_methods_gives_its_own_name(tmp_path, text):
         ("method,game,speed\nA,maze,1\n", "needs one column named score"),
         (LONG.encode("utf-16"), "UTF-8"),
         (LONG.replace("fruitbot", "pong"), "line 4: 'pong' is not a game"),
-        (LONG.replace("2.5", "good"), "line 3: A on bigfish is 'good', which is not a number"),
-        (LONG.replace("2.5", "inf"), "line 3: A on bigfish is 'inf', which is not a number"),
-        (LONG.replace("2.5", "2500"), "line 3: .* far beyond any Procgen return"),
+        (LONG.replace("2.5", "good"), "line 3: A on bigfish is 'good', not a return"),
+        (LONG.replace("2.5", "inf"), "line 3: A on bigfish is 'inf', not a return"),
+        (LONG.replace("2.5", "2500"), "line 3: A on bigfish is '2500', not a return"),
         (LONG.replace("2.5", "2,5"), "line 3: 4 cells, but the header has 3"),
         (LONG.replace("A,fruitbot,3", ",fruitbot,3"), "line 5: the method's name is empty"),
         (LONG.replace("A,fruitbot,3", "a,fruitbot,3"), "line 5: 'a' was 'A' before"),
-        (BY_METHOD + "bigfish,1,2\n", "line 4: A on bigfish is also on line 2"),
+        (BY_METHOD + "bigfish,1,2\n", "line 4: A is also on line 2"),
         ("game,A,A\nmaze,1,2\n", "two columns named A"),
         ("game,A,B\nmaze,1\n", "line 2: 2 cells, but the header has 3"),
-        ("method,game,step,score\nA,maze,1000,1\nA,maze,2000,2\n", "line 3: .* differs from line 2 in step"),
+        ("method,game,step,score\nA,maze,1000,1\nA,maze,2000,2\n", "line 3: A is also on line 2"),
+        ("Game,Theirs,\n,Train,Test\nBigFish,22.0,18.5\n", "line 2: this is a second row of headings"),
+        ("Game,Theirs,\n,Seen,Unseen\nBigFish,22.0,18.5\n", "line 3: '18.5' is in a column without a name"),
+        ("game,score\nTrain,\nmaze,9\nTest,\nmaze,6\n", "line 2: this is a second row of headings"),
         pytest.param(LONG * 20_000, "over 1 MB", id="huge"),
     ],
 )
 def test_anything_else_gets_the_cause(tmp_path, text, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(UserError, match=message):
         scores_in(tmp_path, text)
-
-
-def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(ValueError, match="nowhere.csv cannot be read"):
-        read_scores(tmp_path / "nowhere.csv")

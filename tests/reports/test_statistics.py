@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from benchmark.analysis import intervals
-from benchmark.analysis.beside_published import rliable
 from benchmark.analysis.curves import fill_gaps, whole_run_mean
-from benchmark.analysis.published import RANGES
+from benchmark.analysis.published import DATA, RANGES
+from benchmark.analysis.score_files import read_scores
 
 OURS = np.random.RandomState(0).gamma(2, 0.3, (5, 7)).round(2)  # games, runs
 THEIRS = np.random.RandomState(1).gamma(2, 0.25, (5, 4)).round(2)
@@ -48,9 +48,9 @@ def test_the_probability_of_improvement_agrees_with_rliable():
 
 @pytest.mark.parametrize(("other", "chance"), [("PPO", 0.945), ("PPG", 0.643125)])
 def test_and_so_does_idaacs_on_the_published_runs(other, chance):
-    scores = rliable().scores
-    ours = [scores["IDAAC"][game] for game in RANGES]
-    theirs = [scores[other][game] for game in RANGES]
+    scores = read_scores(DATA / "rliable_easy200_test.csv").groupby(["method", "game"])["final"]
+    ours = [scores.get_group(("IDAAC", game)).to_numpy() for game in RANGES]
+    theirs = [scores.get_group((other, game)).to_numpy() for game in RANGES]
     assert intervals.probability_of_improvement(ours, theirs).value == pytest.approx(chance)
 
 
