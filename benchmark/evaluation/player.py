@@ -80,6 +80,7 @@ class Player:
 
     def rollout(self, view: Callable, leader: Sequence[Step]) -> list[Step]:
         steps: list[Step] = []
+        tests = slice(self.first, None)
         rows = self.rows_to_play()
 
         def step(network: Any, frames: torch.Tensor, noise: torch.Tensor, *more: Any) -> Any:
@@ -92,9 +93,7 @@ class Player:
                 actions = leader[len(steps)].actions
             logits = passes[-1][1][0].flatten(0, -2)[-self.count :] if passes else torch.empty(0, 1)
             seen = observations[-1][1]
-            steps.append(
-                Step(actions.clone(), logits, seen.levels[self.first :].copy(), view(seen.frames[self.first :]))
-            )
+            steps.append(Step(actions.clone(), logits, seen.levels[tests].copy(), view(seen.frames[tests])))
             self.learned.after_step()
             return actions, *others
 
@@ -109,8 +108,8 @@ class Player:
 
         rewards, dones, *_ = counts[-1][0]
         for played, reward, done in zip(steps, rewards, dones):
-            played.rewards = reward[self.first :]
-            played.dones = done[self.first :]
+            played.rewards = reward[tests]
+            played.dones = done[tests]
         return steps[: len(rewards)]  # one more only gave the value to bootstrap from, and begins the next rollout
 
     def rows_to_play(self) -> torch.Tensor | None:

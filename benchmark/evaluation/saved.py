@@ -55,8 +55,9 @@ class SavedRun:
         package = self.config["settings"]["env_id"].rpartition(":")[0].partition(".")[0]  # module:Name-v0 imports it
         if package not in ("", "benchmark") and not self.request.trust:
             require(package in packages_distributions(), f"its env's module, {package}, is not installed. {ASK}")
+        if self.request.trust:  # a copy may import modules of the user's own
+            sys.path.append(os.getcwd())
         if not self.successor:
-            sys.path.append(os.getcwd())  # for modules of the user's own
             return import_script(self.own_script())
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, self.successor)
@@ -64,9 +65,7 @@ class SavedRun:
             return import_script(path)
 
     def own_script(self) -> Path:
-        fix = (
-            f"Make its edit in a copy of today's script, and run: benchmark/upgrade_run.py {self.folder} --edited COPY"
-        )
+        fix = "Make its edit in a copy of today's script, and run: python benchmark/upgrade_run.py RUN --edited COPY.py"
         require(self.config["format_version"] >= 4, f"its script is an edited copy too old to have prepare(). {fix}")
         paths = [self.folder / "script.py"]
         if self.request.step is not None:  # an earlier version may have trained that network

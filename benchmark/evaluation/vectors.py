@@ -60,9 +60,10 @@ def evaluate_policy(run: SavedRun) -> tuple[dict[str, Any], pd.DataFrame, dict[s
     record = {}
     tables = []
     gifs = {}
-    sides: dict[str, dict] = {"": {}}
+    sides: dict[str, dict] = {}  # the test env first, so that a bad option is refused at once
     if settings["test_env_options"] or request.options:
         sides["test_"] = record["test_env_options"] = settings["test_env_options"] | request.options
+    sides[""] = {}
     for (side, options), kind in itertools.product(sides.items(), ("sampled", "greedy")):
         with policy.make_env(**options) as env:
             is_lost = env.has_wrapper_attr("obs_rms") and not run.state.get("statistics")

@@ -8,11 +8,11 @@ import av
 import numpy as np
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from procgen import ProcgenGym3Env
 
 from benchmark.evaluation.conditions import Condition, choose
 from benchmark.evaluation.player import Player
 from benchmark.evaluation.saved import SavedRun
-from ppo_procgen import ProcgenGym3Env
 
 FRAMES_PER_SECOND = 15  # at which people play Procgen
 SIDE, GAP, HEADER, FOOTER, LETTERS = 512, 8, 44, 40, 24  # in pixels. H.264 needs an even width and height

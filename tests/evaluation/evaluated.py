@@ -11,10 +11,7 @@ from benchmark.common.cli import parse
 from benchmark.evaluation import measures
 
 measures.SAMPLE_STEPS = 40  # more than one rollout
-LIGHT = (  # in place of the encoder, which would take most of the tests' time
-    "encode(self.encoder, frames, self.args)",
-    "F.adaptive_avg_pool2d(frames[..., 2] / 255, 16).flatten(1)",
-)
+LIGHT = ("encode(self.encoder, frames, self.args)", "F.adaptive_avg_pool2d(frames[..., 2] / 255, 16).flatten(1)")
 RULE = (  # the action is the shade // 64, which is 1 on Pays-v0
     "        return self.actor(features), ",
     "        rule = frames[:, 0, 0, 0].long() // 64 + int(self.args.ent_coef)\n"
@@ -32,6 +29,7 @@ def evaluated(folder, flags="", trust=True):
 
 
 def light_run(folder, flags, *edits, script=ppo):
+    """Without the encoder, which would take most of the time."""
     copy = edited(script, folder, LIGHT, *edits)
     train(copy, folder, flags)
     return copy

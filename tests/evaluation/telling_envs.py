@@ -4,7 +4,6 @@ import gymnasium as gym
 import numpy as np
 
 PIXELS = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
-NUMBERS = gym.spaces.Box(-np.inf, np.inf, PIXELS.shape, np.float32)
 
 
 class Pays(gym.Env):
@@ -31,7 +30,7 @@ class Pays(gym.Env):
 
 def normalised(shade=100):
     """Trained on 100, it shows any brighter shade as white. If it learned on, that would soon be 100 again."""
-    env = gym.wrappers.NormalizeObservation(Pays(shade, space=NUMBERS))
+    env = gym.wrappers.NormalizeObservation(Pays(shade, space=gym.spaces.Box(-np.inf, np.inf, PIXELS.shape)))
     return gym.wrappers.TransformObservation(env, lambda x: (100 + 20 * x).clip(0, 255).astype(np.uint8), PIXELS)
 
 

@@ -20,16 +20,10 @@ pytestmark = pytest.mark.slow
 END_OF_LEVELS = 2**31 - 1
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained")
-    light_run(folder, "--env-id Pays-v0 --start-level 10 --num-levels 3")
-    return folder
-
-
 @pytest.fixture
-def run(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "run")
+def run(tmp_path):
+    light_run(tmp_path, "--env-id Pays-v0 --start-level 10 --num-levels 3")
+    return tmp_path
 
 
 def test_every_step_of_every_episode_counts_once_and_short_ones_are_not_favoured(tmp_path):
@@ -109,15 +103,15 @@ def test_the_shift_is_that_between_procgens_own_frames_of_the_same_level(tmp_pat
 
 
 def test_joint_games_get_their_own_ranges_and_an_option_that_changes_no_frame_gets_no_number(tmp_path, capsys):
-    light_run(tmp_path, "--env-id starpilot,bigfish --num-test-envs 2 --distribution-mode easy")
-    record, episodes = evaluated(tmp_path, "--test-env-options center_agent=False")
+    light_run(tmp_path, "--env-id starpilot,chaser --num-test-envs 2 --distribution-mode easy")
+    record, episodes = evaluated(tmp_path, "--test-env-options restrict_themes=True")
     assert record["joint"]
-    for entry, low, high in zip(record["agents"], (2.5, 1), (64, 40), strict=True):
+    for entry, low, high in zip(record["agents"], (2.5, 0.5), (64, 13), strict=True):
         mean = episodes.query(f"condition == 'train' and game == '{entry['game']}'")["return"].mean()
         assert entry["normalised_returns"]["train"]["value"] == pytest.approx((mean - low) / (high - low), abs=1e-6)
-    assert [entry["unseen_return"]["value"] for entry in record["agents"]] == [None, None]
-    assert set(episodes["condition"]) == {"train"}
-    assert "center_agent=False changes no frame of bigfish" in capsys.readouterr().out
+    assert set(episodes[episodes["return"] % 1 > 0]["game"]) == {"chaser"}  # whose orbs pay 0.04
+    assert [entry["unseen_return"]["value"] is None for entry in record["agents"]] == [False, True]
+    assert "restrict_themes=True changes no frame of chaser" in capsys.readouterr().out
 
 
 def test_robustness_plays_the_same_unseen_levels_with_each_option_the_other_way_round(tmp_path):
@@ -160,18 +154,16 @@ def test_an_evaluation_repeats_is_skipped_when_up_to_date_and_never_loses_an_ear
     assert evaluated(run)[0]["robustness"]
 
 
-def test_a_folder_of_runs_is_evaluated_past_a_run_that_fails(run):
-    broken = shutil.copytree(run, run.with_name("a broken one"))
+def test_a_folder_of_runs_is_evaluated_past_a_run_that_fails(run, tmp_path_factory):
+    runs = tmp_path_factory.mktemp("runs")
+    good, broken = shutil.copytree(run, runs / "good"), shutil.copytree(run, runs / "a broken one")
     (broken / "checkpoint.pt").write_text("cut short")
     with pytest.raises(SystemExit, match="a broken one.*damaged"):
-        evaluate.main(evaluate.Args([run.parent], episodes=2, trust=True))
-    assert (run / "evaluation.json").exists()
+        evaluate.main(evaluate.Args([runs], episodes=2, trust=True))
+    assert (good / "evaluation.json").exists()
 
 
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [("--step 5", "at step 5"), ("--test-env-options bonsu=1", "bonsu"), ("--env-id maze", "does not fit")],
-)
-def test_what_cannot_be_played_is_named(run, flags, message):
-    with pytest.raises(SystemExit, match=message):
-        evaluated(run, flags)
+def test_what_cannot_be_played_is_named(run):
+    for flags, message in {"--step 5": "at step 5", "--test-env-options x=1": "'x'", "--env-id maze": "fit"}.items():
+        with pytest.raises(SystemExit, match=message):
+            evaluated(run, flags)

@@ -36,10 +36,7 @@ WRAPPER = """class Centred:
         self.mean = state["mean"]
 class Envs:"""
 CENTRE = after(
-    COPY,
-    "agent.mean *= 0.9",
-    "agent.mean += 0.1 * frames[t, -1].float()",
-    "frames[t] = (frames[t] - agent.mean).clamp(0)",
+    COPY, "agent.mean += 0.1 * (frames[t, -1].float() - agent.mean)", "frames[t] = (frames[t] - agent.mean).clamp(0)"
 )
 COPIES = {  # the edits, and the action that the rule then takes on a shade of 250, where training showed 100
     "frames": ([after(COPY, "frames[t] = 255 - frames[t]")], 0),
@@ -48,9 +45,8 @@ COPIES = {  # the edits, and the action that the rule then takes on a shade of 2
     "statistics": ([after(NUMBER, "self.mean = torch.zeros(8, 8, 3)"), CENTRE], 2),
     "statistics that begin as a number": ([after(NUMBER, "self.mean = 0.0"), CENTRE], 2),
     "annealed": ([("            run.end_iteration()", "            args.ent_coef = -1.0; run.end_iteration()")], 2),
-    "another method than forward": ([("logits, values = network(frames)", "logits, values = network.act(frames)")], 3),
+    "no forward": ([("values = network(frames)", "values = Network.forward(network, frames)")], 3),
 }
-COPIES["another method than forward"][0].append(("\n\nclass Agent:", "    act = forward\n\n\nclass Agent:"))
 
 
 @pytest.mark.parametrize("name", COPIES)
@@ -76,7 +72,7 @@ def test_a_recurrent_state_starts_afresh_and_is_carried_across_rollouts(tmp_path
     else:
         edits += [("values = network(frames)", "values = network(frames, network.age)")]
     _, episodes = evaluated(copy_run(tmp_path, *edits, flags="--env-options longest=79"))
-    assert list(episodes["return"]) == [sum(age // 20 for age in range(length)) for length in episodes["length"]]
+    assert list(episodes["return"]) == [(torch.arange(length) // 20).sum() for length in episodes["length"]]
 
 
 @pytest.mark.parametrize("recipe", ["ppo_lstm", "ppo_stack", "plr"])

@@ -25,13 +25,11 @@ def test_an_episode_is_filmed_whole_as_procgen_itself_draws_it(tmp_path):
     steps = list(zip(range(len(shots) - 1), Player(run, 1, test, 1).steps()))
     level = int(steps[0][1].levels[0])
     env = ppo.ProcgenGym3Env(1, "starpilot", start_level=level, num_levels=1, rand_seed=0, render_mode="rgb_array")
-    score = 0
     for number, step in steps:
         assert np.array_equal(shots[number][0], env.get_info()[0]["rgb"])
         env.act(step.actions[-1:].numpy())
-        score += env.observe()[0][0]
     assert env.observe()[2][0]
-    assert shots[-1][1] == f"Final score {score:.4g}"
+    assert shots[-1][1] == f"Final score {sum(step.rewards[0] for _, step in steps):.4g}"
 
 
 def test_the_demo_ends_with_its_curve_an_h264_video_and_the_clip(tmp_path, monkeypatch):
