@@ -56,9 +56,10 @@ def list_requests(args: Args, overrides: list[str], out: Path) -> list[Request]:
     require(is_distinct, "two methods have one name. Give each its own: --add 'name=script.py --flag value'")
 
     first: dict[tuple, str] = {}
-    pairs = [(first.setdefault((each.script, repr(each.args)), each.method), each) for each in requests if each.args]
-    for names in {f"{method} and {each.method}" for method, each in pairs if method != each.method}:
-        print(f"warning: {names} have one script and the same settings. Flags after -- win.", file=sys.stderr)
+    for each in requests:
+        twin = first.setdefault((each.script, repr(each.args or each.command)), each.method)
+        if twin != each.method and (each.game, each.seed) == (requests[0].game, requests[0].seed):
+            print(f"warning: {twin} and {each.method} have one script and the same settings.", file=sys.stderr)
     return requests
 
 
@@ -70,7 +71,7 @@ def sweep(args: Args, overrides: list[str]) -> None:
         read_scores(path)
     out = (args.out or Path("results", args.preset)).resolve()
     requests = list_requests(args, overrides if args.cuda else [*overrides, "--no-cuda"], out)
-    expected = {(each.method, getattr(each.args, "env_id", each.game), each.seed): each.steps for each in requests}
+    expected = {(each.method, each.args.env_id, each.seed): each.steps for each in requests if each.args}
 
     failed = []
     if not args.report_only:

@@ -1,8 +1,7 @@
 """Our first steps on 200 easy levels, beside OpenAI's PPO. As a command, it redraws the FOLDER of the kept logs."""
 
-import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from benchmark.analysis.published import OPENAI_LABEL, first_million
 WINDOW = 65_536
 STEPS = 524_288
 MEASURES = ("train_return", "entropy", "explained_variance")
-Logs = dict[tuple[str, str], pd.DataFrame]  # by game and label
 
 
 def limits(game: str, measure: str) -> pd.DataFrame:
@@ -35,16 +33,24 @@ def windows(path: Path) -> pd.DataFrame:
     return means.loc[: min(rows["global_step"].max(), STEPS)]
 
 
-def draw(logs: Logs, measures: Sequence[str], path: Path) -> Figure:
+def misses(game: str, means: pd.DataFrame) -> Iterator[str]:
+    """A value that is missing counts as outside its limits."""
+    for measure in MEASURES:
+        for step, bounds in limits(game, measure).iterrows():
+            value = means[measure].get(step, np.nan)
+            if not bounds.low <= value <= bounds.high:
+                yield f"{measure} at {step:,} steps is {value:.3f}, not {bounds.low:.3f} to {bounds.high:.3f}"
+
+
+def draw(logs: dict[tuple[str, str], pd.DataFrame], measures: Sequence[str], path: Path) -> Figure:
     games = list(dict.fromkeys(game for game, _ in logs))
-    labels = list(dict.fromkeys(label for _, label in logs))
     figure = Figure(figsize=(4.2 * len(games), 0.4 + 2.5 * len(measures)), layout="constrained")
     keys = {}
     for (row, column), ax in np.ndenumerate(figure.subplots(len(measures), len(games), squeeze=False)):
         game, measure = games[column], measures[row]
-        for label, color in zip(labels, itertools.cycle(COLORS)):
+        for number, label in enumerate(dict.fromkeys(label for _, label in logs)):
             if (game, label) in logs:
-                [keys[label]] = ax.plot(logs[game, label][measure], ".-", color=color)
+                [keys[label]] = ax.plot(logs[game, label][measure], ".-", color=COLORS[number % len(COLORS)])
         bounds = limits(game, measure)
         keys[OPENAI_LABEL] = ax.fill_between(bounds.index, bounds["least"], bounds["most"], **PUBLISHED_BAND)
         if measures == MEASURES:

@@ -9,8 +9,7 @@ from benchmark.analysis.markup import markdown_table
 from benchmark.checks import begun_run
 from benchmark.sweeps.settings import Request
 
-GOAL = 4.0
-GOAL_OF_SEVERAL_AGENTS = 3.5
+GOALS = {1: 4.0, 2: 3.5}  # by the number of agents
 
 
 def judge(requests: list[Request]) -> tuple[str, str]:
@@ -22,15 +21,16 @@ def judge(requests: list[Request]) -> tuple[str, str]:
             return "", f"FAILS: seed {request.seed} has diverged, is unfinished, or is not on one easy starpilot level"
         finals.append([final_return(rows, request.steps or run.steps) for rows in run.agents.values()])
 
-    goal = GOAL if len(finals[0]) == 1 else GOAL_OF_SEVERAL_AGENTS
-    by_seed = [" / ".join(f"{value:.2f}" for value in agents) for agents in finals]
+    goal = GOALS[min(len(finals[0]), 2)]
+    by_seed = [" / ".join(map("{:.2f}".format, agents)) for agents in finals]
     passes = (np.median(finals, axis=0) >= goal).all()
     return ", ".join(by_seed), "passes" if passes else f"FAILS: below the goal of {goal:g}"
 
 
 def check(requests: list[Request], out: Path) -> bool:
-    methods = dict.fromkeys(request.method for request in requests)
-    rows = [[method, *judge([request for request in requests if request.method == method])] for method in methods]
+    rows = []
+    for method in dict.fromkeys(request.method for request in requests):
+        rows.append([method, *judge([request for request in requests if request.method == method])])
     table = markdown_table([["method", "final train return, by seed", "verdict"], *rows])
     (out / "learning.md").write_text(table + "\n", encoding="utf-8")
     print(table)

@@ -2,27 +2,14 @@
 
 from pathlib import Path
 
-import pandas as pd
-
 from benchmark.analysis.published import RANGES
 from benchmark.checks import begun_run
-from benchmark.checks.beside_openai import MEASURES, Logs, draw, limits, windows
+from benchmark.checks.beside_openai import MEASURES, draw, misses, windows
 from benchmark.sweeps.settings import Request
 
 
-def misses(game: str, means: pd.DataFrame) -> list[str]:
-    """A value that is missing counts as outside its limits."""
-    found = []
-    for measure in MEASURES:
-        for step, bounds in limits(game, measure).iterrows():
-            value = means[measure].get(step, float("nan"))
-            if not bounds.low <= value <= bounds.high:
-                found.append(f"{measure} at {step:,} steps is {value:.3f}, not {bounds.low:.3f} to {bounds.high:.3f}")
-    return found
-
-
 def check(requests: list[Request], out: Path) -> bool:
-    logs: Logs = {}
+    logs = {}
     verdicts = {}
     for request in requests:
         run = begun_run(request.run_dir, 200) if request.game in RANGES else None
@@ -31,7 +18,7 @@ def check(requests: list[Request], out: Path) -> bool:
             continue
         means = logs[request.game, f"{request.method}, seed {request.seed}"] = windows(run.path / "metrics.csv")
         if run.config["algorithm"] == "ppo":
-            found = misses(request.game, means)
+            found = list(misses(request.game, means))
             verdicts[request.name] = "\n  ".join(["FAILS", *found]) if found else "passes"
 
     if logs:

@@ -103,6 +103,9 @@ def run_locally(jobs: list[Job], workers: int | None) -> list[Job]:
             while not all(future.done() for future in futures):
                 ended, left = wait(futures, timeout=1)
                 bar.update(len(ended) + runs_done([futures[future] for future in left]) - bar.n)
+        except KeyboardInterrupt:
+            bar.write("Each run finishes its iteration and saves. Another Ctrl-C leaves without saving.")
+            raise
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             for job in jobs:

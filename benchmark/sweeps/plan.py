@@ -46,22 +46,18 @@ class Finding:
         self.is_done = "diverged" in config or bool(request.args and self.steps_left <= 0)
         self.resumes = bool(config) and not self.is_done and hasattr(request.args, "edited")
         self.mismatch = request.other_settings(config, self.is_done) if config and request.args else ""
-        self.change = self.changed_code() if config else ""
+        self.change, self.history = self.changed_code() if config else ("", "")
 
-    def changed_code(self) -> str:
-        kept = self.request.run_dir / "kept.txt"
-        if kept.exists() and kept.read_text() == self.history():
-            return ""
-        if run_codes(self.request.run_dir, self.config) != {self.code}:
-            return f"it was trained by other code than {self.request.script.name} has now"
-        is_same = all(old.items() <= self.env.items() for old in self.config["env_versions"])
-        return "the code of its env has changed" if self.request.args and not is_same else ""
-
-    def history(self) -> str:
-        """Today's code, then all that the run has met. Resuming with today's code leaves this text as it is."""
+    def changed_code(self) -> tuple[str, str]:
+        """What has changed, and a text for kept.txt. Resuming with today's code leaves that text as it is."""
         today = {self.code, *self.env.values()}
-        envs = [version for old in self.config["env_versions"] for version in old.values()]
-        return " ".join([*sorted(today), *sorted(today.union(run_codes(self.request.run_dir, self.config), envs))])
+        scripts = run_codes(self.request.run_dir, self.config)
+        met = today.union(scripts, *map(dict.values, self.config["env_versions"]))
+        history = f"{sorted(met)} count as {sorted(today)}\n"
+        kept = self.request.run_dir / "kept.txt"
+        if met == today or (kept.exists() and kept.read_text() == history):
+            return "", history
+        return "its env" if scripts == {self.code} else self.request.script.name, history
 
     def job(self, evaluate: bool) -> Job:
         request = self.request
@@ -74,8 +70,9 @@ class Finding:
         if evaluate and "diverged" not in self.config and not (self.is_done and is_evaluated(request.run_dir)):
             commands.append([sys.executable, "-m", "benchmark.evaluate", str(request.run_dir), "--robustness"])
             kept = request.run_dir / "script.py"
-            if request.args and (not self.is_done or kept.exists() and script_ids(kept)[1] == self.code):
-                commands[-1].append("--trust")  # it plays the script that the user has named
+            is_todays = kept.exists() and script_ids(kept)[1] == self.code
+            if request.args and (is_todays or not self.is_done):  # it will play the script that the user has named
+                commands[-1].append("--trust")
             if not request.uses_gpu:
                 commands[-1].append("--no-cuda")
         is_ppg = hasattr(request.args, "phase_iterations")  # which keeps 6.4 GB of frames, and twice that as it resumes
@@ -95,10 +92,10 @@ def refuse_obstacles(findings: list[Finding], changed: str) -> None:
 
     old = [each.request.run_dir for each in findings if each.resumes and each.config["format_version"] < FORMAT_VERSION]
     upgrade = shlex.join(["python", "-m", "benchmark.upgrade_run", *map(str, old)])
-    require(not old, f"some unfinished runs have an older format. Run this first:\n  {upgrade}\n{RETRAIN}")
+    require(not old, f"some unfinished runs have an older format. Run this first:\n  {upgrade}")
 
-    lines = [f"  {each.request.name}: {each.change}" for each in findings if each.change]
-    require(not lines or changed == "keep", "\n".join(["the code of these runs has changed:", *lines, KEEP, RETRAIN]))
+    lines = [f"  {each.request.name}: {each.change} has changed" for each in findings if each.change]
+    require(not lines or changed == "keep", "\n".join(["other code trained these runs:", *lines, KEEP, RETRAIN]))
 
 
 def announce(findings: list[Finding]) -> None:
@@ -117,11 +114,11 @@ def plan(requests: list[Request], changed: str, dry_run: bool, evaluate: bool = 
     stale = [each for each in found if each.mismatch or each.change] if changed == "retrain" else []
     findings = [Finding(each.request, {}) if each in stale else each for each in found]
     refuse_obstacles(findings, changed)
-    for each in [] if dry_run else found:
-        if each in stale:
+    for each in found:
+        if each in stale and not dry_run:
             set_aside(each.request.run_dir)
-        elif each.change:
-            (each.request.run_dir / "kept.txt").write_text(each.history())
+        elif each.change and not dry_run:
+            (each.request.run_dir / "kept.txt").write_text(each.history)
 
     announce(findings)
     jobs = [each.job(evaluate) for each in findings]

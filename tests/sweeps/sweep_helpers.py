@@ -1,22 +1,20 @@
-"""Sweeps that start no interpreter: their runs are made up, or are trained in this process."""
+"""What a sweep would run, and made-up runs for it to find."""
 
 import json
 import shlex
-from pathlib import Path
 
 import pandas as pd
 
 from benchmark import reproduce
 from benchmark.common.cli import parse
-from benchmark.folders.code import read_source, sha256
-from benchmark.sweeps import settings, sweep
+from benchmark.sweeps import settings
 from benchmark.sweeps.plan import plan
 
 
 def requests_of(out, text):
     """As a new process would see them."""
-    for cached in (settings.script_ids, settings.env_version):
-        cached.cache_clear()
+    settings.script_ids.cache_clear()
+    settings.env_version.cache_clear()
     own, _, overrides = text.partition(" -- ")
     return reproduce.list_requests(parse(reproduce.Args, "", shlex.split(own)), shlex.split(overrides), out)
 
@@ -28,20 +26,19 @@ def commands_of(out, text, changed="stop", evaluate=False):
 def make_up(request, steps=None, columns=None, **entries):
     """The folder that the request's script would leave after `steps`. `columns` has more of metrics.csv."""
     script = settings.script_of(request.script)
-    source = read_source(request.script)
     config = {
         "format_version": 5,
         "algorithm": script.ALGORITHM,
-        "loss": "made up",
         "run_id": request.name,
         "started": 1,
-        "device": "made up",
+        "loss": "made up",
         "parent": None,
+        "device": "made up",
         "settings": vars(request.args) | {"exp_name": request.method},
         "defaults": vars(script.Args()),
         "tasks": script.tasks_of(request.args),
         "script": request.script.name,
-        "script_versions": [sha256(source)],
+        "script_versions": [script.VERSION],
         "env_versions": [settings.env_version(request.game)],
     }
     size = request.args.batch_size
@@ -50,17 +47,6 @@ def make_up(request, steps=None, columns=None, **entries):
 
     request.run_dir.mkdir(parents=True)
     (request.run_dir / "config.json").write_text(json.dumps(config | entries))
-    (request.run_dir / "script.py").write_bytes(source.encode())
+    (request.run_dir / "script.py").write_bytes(request.script.read_bytes())
     rows.to_csv(request.run_dir / "metrics.csv", index=False)
     return request.run_dir
-
-
-def train_here(monkeypatch):
-    def run_locally(jobs, workers):
-        for job in jobs:
-            _, path, *flags = job.commands[0]
-            script = settings.import_script(Path(path))
-            script.train(script.parse_args(flags))
-        return []
-
-    monkeypatch.setattr(sweep, "run_locally", run_locally)

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import sys
 import threading
 import time
 
@@ -47,7 +46,8 @@ def test_a_gpu_has_one_job_at_a_time_with_its_share_of_the_cores(tmp_path, monke
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(40))
     script = "echo $CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS $PROCGEN_THREADS"
     long = shell_job(tmp_path / "long", f"{script}; until [ -e '{tmp_path}/last' ]; do sleep 0.01; done")
-    short, last = (shell_job(tmp_path / name, script) for name in ("short", "last"))
+    short = shell_job(tmp_path / "short", script)
+    last = shell_job(tmp_path / "last", script)
     jobs.run_locally([long, short, last], None)
     assert {log_of(long)[0], log_of(short)[0]} == {"3", "7"}
     assert log_of(last) == [log_of(short)[0], "1", "16"]  # OMP_NUM_THREADS is the tests' own
@@ -117,7 +117,7 @@ def test_at_slurms_warning_a_script_may_save_and_is_queued_again_either_way(tmp_
 
 def test_a_preempted_job_leaves_no_result(tmp_path):
     with pytest.raises(SystemExit):
-        slurm.Task(Job("", [[sys.executable, "-S", "-c", "raise SystemExit(143)"]], tmp_path), 0)()
+        slurm.Task(shell_job(tmp_path, "exit 143"), patience=0)()
 
 
 @pytest.mark.parametrize(("steps", "requeues"), [([5, 5, 5, 5, 5], 3), ([5, 5, 5, 6, 6, 6, 7], 7)])
@@ -126,5 +126,6 @@ def test_a_job_that_gets_no_further_three_times_in_a_row_is_not_queued_again(tmp
     for step in steps:
         (tmp_path / "metrics.csv").write_text(f"global_step\n{step}\n")
         again = task.checkpoint()
-        task = again.function if again else task
+        if again:
+            task = again.function
     assert len(task.reached) == requeues

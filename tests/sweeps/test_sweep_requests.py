@@ -77,6 +77,7 @@ def test_a_mistake_is_refused_before_anything_is_submitted(tmp_path, monkeypatch
         reproduce.main(["--preset", "smoke", "--slurm", "--out", str(tmp_path), *flags.split()])
 
 
+@pytest.mark.slow
 def test_the_papers_dry_run_gives_its_hours_and_names_our_loss(tmp_path, capsys):
     reproduce.main(["--out", str(tmp_path), "--dry-run", "--add", "ppo-impoola2"])
     text = capsys.readouterr().out
@@ -86,6 +87,7 @@ def test_the_papers_dry_run_gives_its_hours_and_names_our_loss(tmp_path, capsys)
     assert text.count("--run-dir") == 96
 
 
+@pytest.mark.slow
 def test_the_blind_control_cannot_tell_frames_apart(tmp_path):
     [request] = requests_of(tmp_path, f"{ONE} --methods blind")
     network = script_of(request.script).Agent(request.args, 1, torch.device("cpu")).network

@@ -1,30 +1,28 @@
 """What a sweep does with the runs that its folder already holds."""
 
-import json
-import shutil
-
 import pandas as pd
 import pytest
-from helpers import ROOT
-from sweeps.sweep_helpers import commands_of, make_up, requests_of, train_here
+from helpers import ppo
+from sweeps.sweep_helpers import commands_of, make_up, requests_of
 
 from benchmark import reproduce
 from benchmark.common.cli import UserError
+from benchmark.folders.code import RELEASES
 from benchmark.sweeps.plan import plan
 
 PPO = "--preset smoke --seeds 1 --methods ppo"
 ENV = "import gymnasium\ngymnasium.register('Swept-v0', 'benchmark.maze.env:Maze')\n"
 
 
-@pytest.fixture(scope="module")
-def copy(tmp_path_factory):
-    return tmp_path_factory.mktemp("my scripts") / "mine.py"
+@pytest.fixture
+def copy(tmp_path):
+    return tmp_path / "mine.py"
 
 
 @pytest.fixture
 def mine(copy):
     """A sweep's flags for an unedited copy of PPO."""
-    shutil.copy(ROOT / "ppo_procgen.py", copy)
+    copy.write_text(ppo.SOURCE)
     return f"--preset smoke --seeds 1 --methods '{copy}'"
 
 
@@ -46,18 +44,16 @@ def test_keep_is_remembered_until_the_next_change(tmp_path, mine, copy):
     for line in ("A = 1", "B = 1"):
         append(copy, line)
         plan(requests_of(tmp_path, mine), "keep", dry_run=True)
-        with pytest.raises(UserError, match="trained by other code than mine.py"):
+        with pytest.raises(UserError, match="mine.py has changed"):
             commands_of(tmp_path, mine)
         assert commands_of(tmp_path, mine, "keep") == []
         assert commands_of(tmp_path, mine) == []
 
 
-def test_a_run_of_an_earlier_release_is_not_reused_unasked(tmp_path):
-    releases = json.loads((ROOT / "benchmark/folders/releases.json").read_text())
-    first = next(version for version, name in releases.items() if name == "ppo_procgen.py")
-    folder = make_up(*requests_of(tmp_path, PPO), script_versions=[first])
-    (folder / "script.py").unlink()
-    with pytest.raises(UserError, match="other code"):
+def test_a_run_that_an_earlier_release_began_is_not_reused_unasked(tmp_path):
+    released = next(version for version, name in RELEASES.items() if name == "ppo_procgen.py")
+    make_up(*requests_of(tmp_path, PPO), script_versions=[released, ppo.VERSION])
+    with pytest.raises(UserError, match="ppo_procgen.py has changed"):
         commands_of(tmp_path, PPO)
 
 
@@ -68,7 +64,7 @@ def test_an_edit_of_the_users_env_stops_the_sweep(tmp_path, monkeypatch):
     make_up(*requests_of(tmp_path, flags), 256)
     assert "--edited" not in commands_of(tmp_path, flags)[0]
     append(tmp_path / "swept_env.py", "REWARD = 100")
-    with pytest.raises(UserError, match="the code of its env has changed"):
+    with pytest.raises(UserError, match="its env has changed"):
         commands_of(tmp_path, flags)
     assert "--edited" in commands_of(tmp_path, flags, "keep")[0]
 
@@ -110,8 +106,7 @@ def test_finished_runs_are_evaluated_too_and_only_the_named_script_is_trusted(tm
 
 
 @pytest.mark.slow
-def test_a_longer_run_is_scored_at_the_sweeps_length(tmp_path, monkeypatch):
-    train_here(monkeypatch)
+def test_a_longer_run_is_scored_at_the_sweeps_length(tmp_path):
     flags = "--num-envs 2 --num-steps 4 --update-epochs 1 --no-cuda --total-timesteps"
     [longer] = requests_of(tmp_path, f"{PPO} -- {flags} 160")
     make_up(longer, columns={"test_return": [3.0] * 2 + [9.0] * 18})
