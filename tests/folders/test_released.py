@@ -10,6 +10,7 @@ import torch
 from released.folders import stored, todays, unpacked, upgrade, upgraded
 from released.make import COSTS, HERE, LOSSES, MAZE, RUNS, read_columns, train
 
+from benchmark import evaluate
 from benchmark.common.cli import UserError
 from benchmark.common.scripts import import_script
 from benchmark.folders.formats import read_config
@@ -123,6 +124,14 @@ def test_a_run_of_format_3_on_an_own_env_without_levels_needs_trust_and_then_res
     upgrade(tmp_path / "run", trust=True)
     train(todays("ppo_procgen.py"), "--resume run", "run", 32)
     assert read_columns("run")["global_step"] == [16, 32]
+
+
+@pytest.mark.parametrize(("version", "name"), [(2, "maze"), (3, "costs")])
+def test_a_run_plays_the_same_episodes_before_and_after_its_upgrade(tmp_path, version, name):
+    old = stored(version, name, tmp_path / "old")
+    upgraded(version, name, tmp_path / "new")
+    evaluate.main(evaluate.Args([old, tmp_path / "new"], episodes=2, cuda=False))
+    assert (tmp_path / "new/episodes.csv").read_text() == (old / "episodes.csv").read_text()
 
 
 def test_the_blind_control_stays_blind(tmp_path):
