@@ -2,12 +2,14 @@
 
 import functools
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 import torch._inductor.lowering  # its decompositions need it
 from helpers import daac, dual, flat, make_args, make_minibatch, make_network, ppo, train
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor.decomposition import select_decomp_table
 
@@ -40,6 +42,26 @@ def assert_matches_eager(script, flags, tolerance, wrap=None):
 def test_the_losses_match_fp32_in_bf16_and_trace_without_a_graph_break(script):
     assert_matches_eager(script, "--bf16", 0.15)
     assert_matches_eager(script, "--no-bf16", 5e-3, functools.partial(torch.compile, fullgraph=True, backend="eager"))
+
+
+@pytest.mark.slow
+def test_an_annealed_clipping_bound_is_followed_without_compiling_again():
+    counter = CompileCounterWithBackend("aot_eager")
+    loss_fn = torch.compile(ppo.ppo_loss, fullgraph=True, backend=counter)
+    inputs = torch.randn(4, 15), torch.randn(4), make_minibatch(4), ppo.Args()
+    for _ in range(5):
+        inputs[-1].clip_coef *= 0.8
+        torch.testing.assert_close(loss_fn(*inputs), ppo.ppo_loss(*inputs))
+    assert counter.frame_count == 2
+
+
+def test_each_network_has_its_own_stream_and_a_new_graph_for_each_rollout(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", mock.MagicMock())
+    step = ppo.compiled(lambda network, x: x, ppo.Args(num_steps=2), graph=True)
+    for t in range(6):
+        assert [step(network, torch.tensor(t)).item() for network in "ab"] == [t, t]
+    assert (torch.cuda.Stream.call_count, torch.cuda.CUDAGraph.call_count) == (2, 4)
+    assert torch.cuda.CUDAGraph().replay.call_count == 12
 
 
 def test_the_padding_changes_no_number(monkeypatch):

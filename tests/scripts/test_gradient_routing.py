@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import daac, dual, flat, make_agent, make_args, make_minibatch, make_network, ppo, train
 from torch.distributions import Categorical, kl_divergence
+from torch.utils._pytree import tree_map
 
 pytestmark = pytest.mark.slow
 BATCH = make_minibatch(8)
@@ -85,7 +86,7 @@ def test_a_simultaneous_step_adds_the_losses_and_clips_each_agent_alone(attack):
     batches = [ROLLOUT, ROLLOUT | {"returns": 50 * ROLLOUT["returns"], "frames": 255 - ROLLOUT["frames"]}]
     first = copy.deepcopy(agents[0].network)
     second = copy.deepcopy(agents[1].network)
-    whole = [{name: tensor.flatten(0, 1) for name, tensor in batch.items()} for batch in batches]
+    whole = tree_map(lambda tensor: tensor.flatten(0, 1), batches)
     (dual.agent_loss(first, second, whole[0], args)[0] + dual.agent_loss(second, first, whole[1], args)[0]).backward()
     starts = [flat(first), flat(second)]
     logs = dual.update(turn, dict(zip(agents, batches)), dual.agent_loss, 1, args).values()

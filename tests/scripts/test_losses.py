@@ -49,7 +49,9 @@ def test_ppo_loss(flags):
 def test_dual_agent_loss(flags):
     args = make_args(dual, flags)
     networks = make_network(dual, args, 0), make_network(dual, args, 1)
-    pi = [[policy(head.actor(body.encoder(BATCH["frames"]))) for body in networks] for head in networks]
+    pi = []  # by whose head, then by whose encoder
+    for head in networks:
+        pi.append([policy(head.actor(body.encoder(BATCH["frames"]))) for body in networks])
     own = stats.entropy(pi[0][0], pi[0][1], axis=1).mean()
     other = stats.entropy(pi[1][1], pi[1][0], axis=1).mean()
     attack = (jensenshannon(pi[1][1], pi[1][0], axis=1) ** 2).mean() if "kl" not in flags else other

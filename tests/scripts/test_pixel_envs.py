@@ -19,7 +19,10 @@ def test_any_image_trains_resumes_exactly_and_gives_a_policy(env, shape, tmp_pat
     train(ppo, tmp_path / "parts", f"{flags} --total-timesteps 16")
     assert resume(ppo, tmp_path / "parts", "--total-timesteps 32") == train(ppo, tmp_path / "whole", flags)
     assert len(imageio.imread(tmp_path / "parts/agent1-step32.gif")) == 8
-    assert set(ppo.load_policy(tmp_path / "parts")(np.zeros((99, *shape), np.uint8))) == {-1, 0, 1}
+    policy = ppo.load_policy(tmp_path / "parts")
+    policy.network.actor.bias[2] = 0.5
+    assert set(policy(np.zeros((99, *shape), np.uint8))) == {-1, 0, 1}
+    assert policy(np.zeros(shape, np.uint8), greedy=True) == 1
 
 
 def test_a_level_is_the_seed_of_reset_and_test_levels_follow_the_training_levels():

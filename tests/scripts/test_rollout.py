@@ -62,7 +62,7 @@ def test_actions_follow_the_policy():
 
 @pytest.mark.slow
 def test_a_rollout_lines_up_with_a_replay_of_its_actions(light_encoder):
-    flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot"
+    flags = "--num-steps 150 --total-timesteps 300 --num-test-envs 0 --env-id fruitbot --dropout 0.5"
     agent = make_agent(ppo, flags)
     twin = make_agent(ppo, flags)
     batch, episodes = ppo.collect_rollout(agent, ppo.policy_step, agent.args)
@@ -80,7 +80,7 @@ def test_a_rollout_lines_up_with_a_replay_of_its_actions(light_encoder):
     assert rewards.any()
     assert episodes["train_episodes"] == dones.sum() > 0
 
-    last = agent.network(torch.from_numpy(seen[-1].frames))[1].detach()
+    last = agent.network.eval()(torch.from_numpy(seen[-1].frames))[1].detach()
     values = torch.cat([batch["values"], last[None]]).numpy()
     expected = ppo.gae(twin.envs.scale_rewards(rewards, dones), values, dones, 0.999, 0.95)
     np.testing.assert_allclose(batch["advantages"], expected, atol=1e-4)

@@ -18,7 +18,7 @@ OWN = {  # what each script defines otherwise than PPO, besides ALGORITHM, Args 
     dual: "agent_loss update",
     daac: "NETWORK_FLAGS ResidualBlock Encoder Network",
     wpo_spo_procgen: "Network policy_step collect_rollout agent_loss",
-    wpo_spo: "",
+    wpo_spo: "Agent Envs collect_rollout prepare Policy load_policy FREE_FLAGS Run make_config open_run",
 }
 
 

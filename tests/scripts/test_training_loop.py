@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 def test_a_script_gains_return_on_a_task_that_needs_the_image(script, tmp_path, light_encoder):
     flags = "--env-id Cue-v0 --num-envs 16 --num-steps 4 --num-test-envs 0 --update-epochs 3 --learning-rate 2e-3"
     rows = train(script, tmp_path, f"{flags} --no-bf16 --total-timesteps {64 * 16}")
-    for agent in ("1", "2") if script is dual else ("1",):
-        returns = [float(row["train_return"]) for row in rows if row["agent"] == agent]
+    for agent in range(1 + (script is dual)):
+        returns = [float(row["train_return"]) for row in rows if int(row["agent"]) == agent + 1]
         assert returns[0] < 0.55
         assert sum(returns[-3:]) / 3 > 0.8  # a policy that ignores the frame gets 1 / 3
 
