@@ -66,13 +66,14 @@ def write_returns(comparison: Comparison, output: Output) -> list[list[str]]:
     return sections
 
 
-def write_curves(comparison: Comparison, splits: dict[str, str], output: Output) -> list[str]:
-    """`splits` has the name of what each shows."""
+def write_curves(comparison: Comparison, stems: dict[str, str], columns: tuple[str, ...], output: Output) -> list[str]:
+    """`stems` has the file name for each split."""
     parts = ["## Learning curves"]
-    for split, name in splits.items():
+    for split in [*stems, *columns]:
+        name = tables.SIDES.get(split, split)
+        stem = stems.get(split, re.sub(r"\W", "_", split) + "_curves")
         figure = figures.games_figure(comparison, split, name)
-        stem = re.sub(r"\W", "_", split) + "_curves"
-        parts.append(output.figure(stem, figure, f"Mean ± sd of the {name} over seeds", comparison.protocol))
+        parts.append(output.figure(stem, figure, f"Mean ± sd over seeds: {name}", comparison.protocol))
     if comparison.shared_games:
         title = f"Normalised return over {count(len(comparison.shared_games), 'game')}, mean ± sd"
         parts.append(
@@ -123,12 +124,7 @@ def write_on_pixels(comparison: Comparison, args: Args, files: dict[str, pd.Data
     field = find_published(comparison, args, files)
     evaluations = read_evaluations(comparison)
     leading, other = write_returns(comparison, output)
-    parts = [
-        *leading,
-        *write_curves(
-            comparison, {"test": "test return", "train": "train return"} | dict(zip(args.curves, args.curves)), output
-        ),
-    ]
+    parts = leading + write_curves(comparison, {"test": "test_curves", "train": "train_curves"}, args.curves, output)
     if len(evaluations):
         parts += write_robustness(comparison, evaluations, output)
     if field:
@@ -156,12 +152,7 @@ def write_on_wpo_spo(comparison: Comparison, columns: tuple[str, ...], output: O
     for own in by_env:  # a mean over envs would mix their scales
         own.cells = own.cells.drop(index="mean", errors="ignore")
     parts = ["## Returns", FINAL, *output.tables("wpo_spo_returns", by_env)]
-    for column in ("train", *columns):
-        name = tables.SIDES.get(column, column)
-        stem = "wpo_spo" if column == "train" else re.sub(r"\W", "_", f"wpo_spo_{column}")
-        figure = figures.games_figure(comparison, column, name)
-        parts.append(output.figure(stem, figure, f"Mean ± sd of the {name} over seeds", comparison.protocol))
-    return parts
+    return parts + write_curves(comparison, {"train": "wpo_spo"}, columns, output)
 
 
 def write_page(name: str, comparison: Comparison, parts: list[str], output: Output) -> None:

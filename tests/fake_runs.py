@@ -24,20 +24,10 @@ def fake_config(method, agents, settings):
     train = {name: settings[name] for name in ("env_id", "distribution_mode", "start_level", "num_levels")}
     train["options"] = settings.get("env_options", {})
     test = train | {"start_level": 0, "num_levels": 0} | settings.get("test_env_options", {})
-    return {
-        "format_version": 5,
-        "algorithm": algorithm,
-        "loss": algorithm.upper(),
-        "started": 1,
-        "settings": settings,
-        "defaults": defaults,
-        "tasks": {"train": train, "test": test},
-        "script": f"{algorithm}_procgen.py",
-        "script_versions": [SHIPPED[f"{algorithm}_procgen.py"]],
-        "env_versions": [{}],
-        "parent": None,
-        "device": "made up",
-    }
+    script = f"{algorithm}_procgen.py"
+    config = {"format_version": 5, "algorithm": algorithm, "loss": algorithm.upper(), "started": 1, "device": "none"}
+    config |= {"settings": settings, "defaults": defaults, "tasks": {"train": train, "test": test}, "parent": None}
+    return config | {"script": script, "script_versions": [SHIPPED[script]], "env_versions": [{}]}
 
 
 def write_fake_run(folder, method, game, seed, returns, **settings):
@@ -45,16 +35,10 @@ def write_fake_run(folder, method, game, seed, returns, **settings):
     iterations, agents = returns.shape
     size = settings.get("num_envs", 64) * settings.get("num_steps", 256)
     identity = {"exp_name": method, "env_id": game, "seed": seed, "total_timesteps": iterations * size}
-    table = pd.DataFrame(
-        {
-            "global_step": size * np.arange(1, iterations + 1).repeat(agents),
-            "agent": np.tile(np.arange(1, agents + 1), iterations),
-            "train_return": returns.flatten(),
-            "train_episodes": 8,
-            "test_return": returns.flatten() / 2,
-            "test_episodes": 2,
-        }
-    )
+    table = pd.DataFrame({"global_step": size * np.arange(1, iterations + 1).repeat(agents)})
+    table["agent"] = np.tile(np.arange(1, agents + 1), iterations)
+    table = table.assign(train_return=returns.flatten(), train_episodes=8)
+    table = table.assign(test_return=returns.flatten() / 2, test_episodes=2)
 
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(fake_config(method, agents, identity | settings)))

@@ -19,7 +19,10 @@ def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, 
     """Our methods that have this protocol, and the scores in `files` (by credit), on the games that ours share."""
     by_method = group([run for run in comparison.runs if run.game in RANGES], lambda run: run.method)
     methods = [method for method, runs in by_method.items() if protocol.is_followed(runs, comparison.steps)]
-    games = [game for game in RANGES if all(game in group(by_method[own], lambda run: run.game) for own in methods)]
+    played = set(RANGES)
+    for method in methods:
+        played &= {run.game for run in by_method[method]}
+    games = sorted(played)
     files = {credit: scores for credit, scores in files.items() if scores["game"].isin(games).any()}
     if not methods or not files:
         return None
@@ -81,9 +84,11 @@ def write_beside_published(field: Comparison, output: Output) -> list[str]:
     drawn = {
         "intervals": (figures.intervals_figure(field, estimates, "{metric}"), f"{normalised}, with 95% intervals"),
         "profiles": (figures.profiles_figure(field, ["test"]), "Performance profiles, with 95% bands"),
-        "improvement": (figures.intervals_figure(field, chances, "{metric}", most=3), f"{chance}, with 95% intervals"),
+        "improvement": (figures.improvement_figure(field, chances), f"{chance}, with 95% intervals"),
     }
-    parts += [output.figure(f"{NAME}_{kind}", *figure, field.protocol) for kind, figure in drawn.items()]
+    for kind, (figure, title) in drawn.items():
+        if figure:
+            parts.append(output.figure(f"{NAME}_{kind}", figure, title, field.protocol))
     caveat = "Published runs come from other code. They may have been scored after training, and not in its last tenth."
     return ["## Beside published results", caveat, *parts]
 

@@ -255,7 +255,7 @@ def choose(runs: list[Run], options: Options) -> list[Run]:
 
 def new_names(runs: list[Run], rename: dict[str, str]) -> dict[str, str]:
     """A method keeps whatever sets it apart from others of its old name."""
-    names = {}
+    names: dict[str, str] = {}
     for old, new in rename.items():
         names |= {method: new + method[len(old) :] for method in find_methods(old, runs, "--rename")}
     return names
@@ -275,7 +275,7 @@ def compare(found: list[Run], options: Options, expected: Expected) -> Compariso
     colours = assign_colours(run.method for run in oldest_first)  # before choosing, so that no choice changes one
     names = new_names(runs, options.rename)
 
-    edges = {}
+    edges: dict[str, np.ndarray] = {}
     chosen = selection.drop_repeats(choose(runs, options), warnings)
     runs = []
     for scope in scopes(chosen):
@@ -306,7 +306,8 @@ def compare(found: list[Run], options: Options, expected: Expected) -> Compariso
         reason = "a method has no run there, or no range of returns is published for its task"
         warnings.append(f"Normalised scores leave out {listed(left_out)}: {reason}.")
 
-    scores, curves = score_runs(runs, edges, list(dict.fromkeys([*SPLITS, "gap", *options.curves])))
+    splits = [*SPLITS, "gap"] if runs[0].on_pixels else ["train"]
+    scores, curves = score_runs(runs, edges, list(dict.fromkeys([*splits, *options.curves])))
     empty = scores.query("split in @SPLITS and reason == 'no episodes' and final.isna()")
     for split, rows in empty.groupby("split"):
         warnings.append(

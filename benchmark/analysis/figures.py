@@ -34,7 +34,7 @@ def panels(
     figure = Figure(figsize=(max(7.5, 3.2 * columns + margin), height * rows + 0.3), layout="constrained")
     for place, title in enumerate(titles, 1):
         ax = figure.add_subplot(rows, columns, place)
-        ax.set_title(printed(title, 32), fontsize=11, y=1)  # a fixed y spares Matplotlib a slow search
+        ax.set_title(printed(title, 36), fontsize=11, y=1)  # a fixed y spares Matplotlib a slow search
         ax.locator_params(nbins=5)
     return figure, figure.axes
 
@@ -103,7 +103,7 @@ def finish(figure: Figure, comparison: Comparison, keys: dict[str, Any]) -> Figu
 
 def games_figure(comparison: Comparison, split: str, quantity: str) -> Figure:
     figure, axes = panels([game.rpartition(":")[2] for game in comparison.games])
-    keys = {}
+    keys: dict[str, Any] = {}
     for game, ax in zip(comparison.games, axes):
         keys |= draw_curves(ax, comparison, split, [game], normalise=False)
         if ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
@@ -120,37 +120,44 @@ def normalised_figure(comparison: Comparison) -> Figure:
     return finish(figure, comparison, keys)
 
 
-def intervals_figure(
-    comparison: Comparison, estimates: pd.DataFrame, heading: str, most: int = MOST_COLUMNS, on_one_scale: int = 0
-) -> Figure:
-    """A panel for each heading, and in it a bar over each method's interval. A published method's bar is hollow.
-
-    The first `on_one_scale` panels share their axis.
-    """
+def intervals_figure(comparison: Comparison, estimates: pd.DataFrame, heading: str, most: int = MOST_COLUMNS) -> Figure:
+    """A panel for each heading, with a bar over each method's interval. Panels that have one `unit` share a scale."""
     methods = list(estimates["method"].unique())
     labels = [printed(comparison.labels[method], 40) for method in methods]
     records = estimates.to_dict("records")
     titles = list(dict.fromkeys(heading.format(**record) for record in records))
     row_height = 0.1 + 0.17 * max(len(label.splitlines()) for label in labels)
-    figure, axes = panels(titles, 0.8 + row_height * len(methods), 0.05 * min(40, max(map(len, labels))), most)
-    for ax in axes[1:on_one_scale]:
-        ax.sharex(axes[0])
-    for record in records:
-        ax = axes[titles.index(heading.format(**record))]
-        place = methods.index(record["method"])
-        value, low, high = record["value"], record["low"], record["high"]
-        colour = comparison.colours[record["method"]]
-        inside = "none" if record["source"] == "published" else (colour, 0.55)
-        ax.barh(place, high - low, left=low, height=0.55, edgecolor=colour, facecolor=inside)
-        ax.plot(value, place, "|", color="black", markersize=13)
-        if np.isnan(value):
-            ax.text(0.5, place, record["text"], transform=ax.get_yaxis_transform(), ha="center", va="center")
-
+    figure, axes = panels(titles, 1 + row_height * len(methods), 0.05 * min(40, max(map(len, labels))), most)
     for place, ax in enumerate(axes):
         ax.set_yticks(range(len(methods)), labels if place % most == 0 else [""] * len(labels))
         ax.set_ylim(len(methods) - 0.5, -0.5)
         ax.use_sticky_edges = False
+
+    scales: dict[str, Axes] = {}
+    for record in records:
+        ax = axes[titles.index(heading.format(**record))]
+        if "unit" in record and not ax.get_xlabel():
+            ax.sharex(scales.setdefault(record["unit"], ax))
+            ax.set_xlabel(record["unit"])
+        place = methods.index(record["method"])
+        colour = comparison.colours[record["method"]]
+        inside = "none" if record["source"] == "published" else (colour, 0.55)
+        ax.barh(place, record["high"] - record["low"], 0.55, record["low"], edgecolor=colour, facecolor=inside)
+        ax.plot(record["value"], place, "|", color="black", markersize=13)
+        if np.isnan(record["value"]):
+            ax.text(0.5, place, record["text"], transform=ax.get_yaxis_transform(), ha="center", va="center")
     return finish(figure, comparison, {})
+
+
+def improvement_figure(comparison: Comparison, chances: pd.DataFrame) -> Figure | None:
+    known = chances.dropna(subset="value")
+    if known.empty:
+        return None
+    figure = intervals_figure(comparison, known, "{metric}", most=3)
+    for ax in figure.axes:
+        ax.set_xlim(-0.02, 1.02)
+        ax.axvline(0.5, color="grey", linestyle=":")
+    return figure
 
 
 def profiles_figure(comparison: Comparison, splits: list[str]) -> Figure:

@@ -38,8 +38,11 @@ def markdown(text: str) -> str:
 
 
 def latex(text: str) -> str:
-    """Braces keep -- from becoming a dash, and [ or * from being read as part of the line break before it."""
-    return escaped(text, lambda piece: re.sub(r"-(?=-)|[\[*]", r"{\g<0>}", unicode_to_latex(piece)))
+    def escape(piece: str) -> str:
+        """Braces keep -- from becoming a dash, and [ or * from being read as part of the line break before it."""
+        return re.sub(r"-(?=-)|[\[*]", r"{\g<0>}", unicode_to_latex(piece)).replace("|", r"\textbar{}")
+
+    return escaped(text, escape)
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:

@@ -9,13 +9,13 @@ import pandas as pd
 
 from benchmark.analysis import figures, intervals, tables
 from benchmark.analysis.comparison import Comparison
-from benchmark.analysis.markup import listed
+from benchmark.analysis.markup import count
 from benchmark.analysis.output import Output, Table
 from benchmark.analysis.published import score_range
 from benchmark.analysis.runs import Run, Task
 
 EARLIER = r"-episodes\d+-seed\d+-at\d+(-\d+)?$"  # ends the name of a result that evaluate.py has since replaced
-SHIFTS = {"background": "background shift (KL)", "assets": "asset shift (KL)"}
+SHIFTS = {"background": "background shift", "assets": "asset shift"}
 OF_THE_POLICY = [*SHIFTS.values(), "entropy"]
 INTRODUCTION = (
     "These are from evaluate.py, which plays each run's saved policy on whole episodes. A shift is the KL divergence, "
@@ -113,20 +113,21 @@ def write_robustness(comparison: Comparison, rows: pd.DataFrame, output: Output)
         normalised = {"normalised": estimate_over(comparison, shared, "normalised")}
         estimates = normalised | estimates if len(estimates) > 1 else estimates | normalised
 
-    written = []
+    written: list[Table] = []
     for game, own in estimates.items():
         what = f"Return and policy shift on {game}"
         if game == "normalised":
-            what = f"Mean normalised return and policy shift on {listed(shared['game'])}"
+            what = f"Mean normalised return and policy shift over {count(shared['game'].nunique(), 'game')}"
         what += ", with 95% intervals over seeds"
         if not written:
-            returns = own["metric"][~own["split"].isin(OF_THE_POLICY)].nunique()
-            figure = figures.intervals_figure(comparison, own, "{metric}", on_one_scale=returns)
+            units = dict.fromkeys(SHIFTS.values(), "KL (nats)") | {"entropy": "nats"}
+            own["unit"] = own["split"].map(units).fillna("normalised return" if game == "normalised" else "return")
+            figure = figures.intervals_figure(comparison, own, "{metric}")
             image = output.figure("robustness", figure, what, comparison.protocol)
         cells = tables.pivot(comparison, own, own["metric"]).T.rename_axis(columns="condition")
         written.append(Table("robustness-" + re.sub(r"\W+", "-", game), f"{what}: {comparison.caption}", cells))
 
     table = pd.concat(estimates, names=["game"]).reset_index().rename(columns={"split": "condition"})
-    output.csv("robustness", table[["method", "game", "condition", "value", "low", "high", "seeds", "games"]])
+    output.csv("robustness", table[["method", "game", "condition", "value", "low", "high", "seeds", "games"]], "%.6g")
     first, *others = output.tables("robustness", written)
     return ["## Robustness", INTRODUCTION, first, image, *others]

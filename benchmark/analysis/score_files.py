@@ -26,7 +26,7 @@ ROLES = {  # each with the headings that it goes by. Any other heading may be a 
     "split": "split",
     "run": r"(run|seed|trial|score|return)? ?\d+",
     "score": "((final|mean|average|avg) )*(test|(test )?(score|return|reward)s?)|mean|value|result",
-    "ignored": r"|index|unnamed.*|notes?|comments?|remarks?|source|average|avg|total|median|iqm|.*\btrain(ing)?\b.*",
+    "ignored": r"|index|unnamed.*|notes?|comments?|source|average|avg|total|median|iqm|train.*|.* train( \w+)?",
     "deviation": "(.* )?(sd|std|se|sem|stdev|std dev|stderr)",
 }
 SUMMARY_ROW = r"(grand |overall )?(mean|average|avg|total|median|iqm|sum|normali[sz]ed)\b.*"
@@ -90,7 +90,7 @@ def read_line(header: list[str], row: list[str], default_method: str) -> list[di
     cells = dict(zip(map(role_of, header[::-1]), row[: len(header)][::-1]))
     is_text = not re.search(r"\d", "".join(row[1:])) and not any(map(game_named, row)) and not row[0][:1].isdigit()
     if is_text or row == header:
-        is_heading = any(re.match(r"train|test", plain(cell)) and len(cell.split()) < 3 for cell in row)
+        is_heading = len(row[0].split()) < 3 and re.search(r"\b(train|test)", plain(" ".join(row)))
         require(row == header or not is_heading, f"this is a second row of headings. {fix}")
         return []
     hint = "Write 1.5 and not 1,5, and give a missing score an empty cell."

@@ -156,10 +156,12 @@ def find_mismatches(runs: list[Run]) -> list[str]:
         if tasks_differ(runs, split):
             tasks = "; ".join(sorted({str(run.tasks[split]) for run in runs}))
             warnings.append(f"The methods have different {split} tasks ({tasks}), so not all can be ranked.")
-    for script, own in group(runs, lambda run: run.config["script"]).items():
+    by_script = group(runs, lambda run: run.config["script"])
+    for own in [*by_script.values(), *group(runs, lambda run: run.method).values()]:
         if len({code for run in own for code in run.code}) > 1:
             methods = listed(run.method for run in own)
-            warnings.append(f"The runs of {methods} were trained by different versions of the code in {script}.")
+            scripts = listed(run.config["script"] for run in own)
+            warnings.append(f"The runs of {methods} were trained by different versions of the code in {scripts}.")
     for game, own in group(runs, lambda run: run.game).items():
         if "env_code" in differing(own) or any(len(run.config["env_versions"]) > 1 for run in own):
             warnings.append(f"The runs on {game} played different versions of that env's code.")

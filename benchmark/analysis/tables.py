@@ -10,7 +10,7 @@ import pandas as pd
 from benchmark.analysis import intervals
 from benchmark.analysis.comparison import MEAN, Comparison
 from benchmark.analysis.intervals import Estimate
-from benchmark.analysis.markup import count
+from benchmark.analysis.markup import count, listed
 from benchmark.analysis.output import Table
 from benchmark.analysis.runs import SPLITS
 from benchmark.analysis.selection import differing, group, setting_text
@@ -169,10 +169,12 @@ def settings_table(comparison: Comparison) -> Table:
     names = list(dict.fromkeys(name for run in comparison.runs for name in run.settings))
     columns = {}
     for method, runs in group(comparison.runs, lambda run: run.method).items():
-        facts = {"loss": {str(run.config["loss"]).removeprefix("Loss: ") for run in runs}}
-        facts |= {"seeds": {str(run.seed) for run in runs}, "device": {run.config["device"] for run in runs}}
-        facts |= {name: {setting_text(run, name) for run in runs} for name in names}
-        columns[comparison.labels[method]] = {name: ", ".join(sorted(values)) for name, values in facts.items()}
+        column = {"loss": listed(str(run.config["loss"]).removeprefix("Loss: ") for run in runs)}
+        column["seeds"] = listed(run.seed for run in runs)
+        column["device"] = listed(run.config["device"] for run in runs)
+        for name in names:
+            column[name] = listed(setting_text(run, name) for run in runs)
+        columns[comparison.labels[method]] = column
     cells = pd.DataFrame(columns).rename_axis(columns="setting")
 
     is_shared = cells.index.isin(names) & (cells.nunique(axis=1) == 1) & ~cells.index.isin(differing(comparison.runs))

@@ -52,9 +52,9 @@ def test_edited_code_is_flagged_and_is_no_baseline(tmp_path):
     add_run(tmp_path, "dropout", dropout=0.1, gamma=0.9)
     add_run(tmp_path, "plain")
     edit_config(add_run(tmp_path, "ppo"), script_versions=["edited"])
-    comparison = compared(tmp_path)
-    assert "different versions of the code in ppo_procgen.py" in comparison.warnings[0]
-    assert comparison.baseline == "plain"
+    edit_config(add_run(tmp_path, "ppo", seed=2), script="mine.py")
+    assert "different versions of the code in mine.py, ppo_procgen.py" in compared(tmp_path).warnings[-1]
+    assert compared(tmp_path).baseline == "plain"
 
 
 def test_a_sweep_is_scored_at_the_length_that_it_asked_for(tmp_path):

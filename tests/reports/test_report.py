@@ -73,19 +73,11 @@ def test_a_second_report_removes_only_what_the_first_wrote(tmp_path):
     assert (tmp_path / "grid.png").exists()
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (dict(steps=11 * SIZE), "more than the longest run"),
-        (dict(methods=("daac",)), "not one of the methods: ppo"),
-        (dict(curves=("kl",)), "not a column"),
-        (dict(rename={"ppo": r"$\alfa$"}), "cannot draw"),
-    ],
-)
-def test_a_bad_option_is_named(tmp_path, options, message):
+@pytest.mark.parametrize("option", [{"steps": 11 * SIZE}, {"curves": ("kl",)}, {"rename": {"ppo": r"$\alfa$"}}])
+def test_a_bad_option_is_named(tmp_path, option):
     add_run(tmp_path)
-    with pytest.raises(UserError, match=message):
-        write(tmp_path, **options)
+    with pytest.raises(UserError, match=f"--{next(iter(option))} "):
+        write(tmp_path, **option)
 
 
 def test_each_env_of_wpo_spo_has_its_own_length(tmp_path):

@@ -36,7 +36,7 @@ def test_conditions_are_averaged_over_seeds_and_normalised_by_their_own_mode(tmp
     table = pd.read_csv(tmp_path / "robustness.csv").set_index(["game", "condition"])
     assert table.loc["bigfish", "unseen"][["value", "low", "high", "seeds"]].tolist() == [20, 10, 30, 2]
     expected = {"unseen": 0.5, EASY: (1 / 3 + 1) / 2, PLAIN: 0.2, "restrict_themes=True": 0.1}
-    expected |= {"asset shift (KL)": 1.5, "entropy": 2}
+    expected |= {"asset shift": 1.5, "entropy": 2}
     assert table["value"]["normalised"].dropna().to_dict() == pytest.approx(expected, abs=1e-4)
     assert f"| {PLAIN} | no effect |" in written.page
     assert f"| {PLAIN} (1 of 2 games) | 0.200" in written.page
