@@ -16,7 +16,7 @@ import torch
 from PIL import Image, ImageOps
 
 from benchmark.analysis import intervals
-from benchmark.common.cli import require
+from benchmark.common.cli import UserError, require
 from benchmark.evaluation.files import stored
 from benchmark.evaluation.saved import SavedRun, require_names
 from benchmark.evaluation.video import encode_gif
@@ -60,10 +60,13 @@ def evaluate_policy(run: SavedRun) -> tuple[dict[str, Any], pd.DataFrame, dict[s
     record = {}
     tables = []
     gifs = {}
-    sides: dict[str, dict] = {}  # the test env first, so that a bad option is refused at once
+    sides: dict[str, dict] = {"": {}}
     if settings["test_env_options"] or request.options:
         sides["test_"] = record["test_env_options"] = settings["test_env_options"] | request.options
-    sides[""] = {}
+        try:
+            policy.make_env(**sides["test_"]).close()
+        except TypeError as error:  # which is how Gymnasium refuses a keyword
+            raise UserError(error) from error
     for (side, options), kind in itertools.product(sides.items(), ("sampled", "greedy")):
         with policy.make_env(**options) as env:
             is_lost = env.has_wrapper_attr("obs_rms") and not run.state.get("statistics")
