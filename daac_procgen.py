@@ -1116,8 +1116,10 @@ class Run(contextlib.ExitStack):
         if args.track:  # wandb gets all that TensorBoard does
             names = {"name": self.folder.name, "group": f"{args.env_id}__{args.exp_name}", "id": self.config["run_id"]}
             names |= {"config": self.config["settings"], "dir": self.folder, "resume": "allow"}
-            start = importlib.import_module("wandb").init  # only now, since that takes a second
-            self.enter_context(start(args.wandb_entity, args.wandb_project_name, sync_tensorboard=True, **names))
+            self.wandb = importlib.import_module("wandb")  # only now, since that takes a second
+            self.enter_context(self.wandb.init(args.wandb_entity, args.wandb_project_name, **names))
+            self.wandb.tensorboard.patch(root_logdir=str(self.folder), save=False)  # a saved copy would be read again
+            self.callback(self.wandb.tensorboard.unpatch)
         self.writer = self.enter_context(SummaryWriter(str(self.folder), purge_step=self.step + 1, flush_secs=10))
         total = args.num_iterations * args.batch_size
         self.bar = self.enter_context(tqdm(total=total, initial=self.step, unit=" steps", unit_scale=True))
@@ -1161,8 +1163,7 @@ class Run(contextlib.ExitStack):
             shown = frames if frames.shape[-1] == 3 else frames[..., -1]  # of a stack, the newest
             imageio.imwrite(path, shown, is_batch=True, duration=70, loop=0)
             if self.args.track:
-                wandb = importlib.import_module("wandb")
-                wandb.log({f"videos/agent{agent.number}": wandb.Video(str(path), format="gif"), "global_step": step})
+                self.wandb.log({f"videos/agent{agent.number}": self.wandb.Video(str(path), format="gif")})
 
     def end_iteration(self) -> None:
         """Write a checkpoint if one is due, and then this iteration's rows. After a signal, save and stop."""

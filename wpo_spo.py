@@ -1082,9 +1082,9 @@ class Policy:
     def __init__(self, state: dict[str, Any]) -> None:
         self.args = checked(Args, state["config"]["settings"] | state["annealed"])
         self.statistics = restore(None, state["statistics"], torch.device("cpu"))
-        self.needs_its_env = "obs_rms" in self.statistics
         with env_of(self.args) as self.closed_env:  # for its spaces
             self.network = make_network(self.closed_env, self.args).eval().requires_grad_(False)
+        self.needs_its_env = self.closed_env.has_wrapper_attr("obs_rms")
         self.network.load_state_dict(state["agents"][0]["network"])
 
     def make_env(self, **options: Any) -> gym.Env:
@@ -1092,6 +1092,8 @@ class Policy:
         env = layer = env_of(self.args, **options)
         sizes = [(spaces.flatdim(own.observation_space), own.action_space) for own in (env, self.closed_env)]
         require(sizes[0] == sizes[1], f"with {options}, the env has other observations or actions than in training")
+        is_lost = self.needs_its_env and "obs_rms" not in self.statistics
+        require(not is_lost, "this run did not save what NormalizeObservation had learned. Resume it briefly.")
         set_statistics(env, self.statistics)
         while isinstance(layer, gym.Wrapper):
             layer.set_wrapper_attr("update_running_mean", False)
@@ -1292,6 +1294,7 @@ def open_run(agent: Agent, loss: str) -> Iterator[Run]:
         yield run
         if run.remaining_iterations():  # the loop was left early
             run.save()
+    print(f"Finished {run.step:,} steps. Run folder: {folder}")
 
 
 # ------------------------------------------------------------------------------------------------- the command line

@@ -69,8 +69,6 @@ def evaluate_policy(run: SavedRun) -> tuple[dict[str, Any], pd.DataFrame, dict[s
             raise UserError(error) from error
     for (side, options), kind in itertools.product(sides.items(), ("sampled", "greedy")):
         with policy.make_env(**options) as env:
-            is_lost = env.has_wrapper_attr("obs_rms") and not run.state.get("statistics")
-            require(not is_lost, "this run's format did not save what NormalizeObservation had learned")
             episodes = [np.fromiter(rewards_of(policy, env, seed, kind), float) for seed in seeds]
         table = pd.DataFrame({"agent": 1, "game": settings["env_id"], "condition": side + kind, "level": seeds})
         table["return"] = [rewards.sum() for rewards in episodes]
