@@ -134,7 +134,9 @@ def write_on_pixels(comparison: Comparison, args: Args, files: dict[str, pd.Data
     parts += other
     if len({len(run.agents) for run in comparison.runs if run.steps}) > 1:
         equal = [tables.games_table(replace(comparison, each_agent=False), "equal_steps", split) for split in SPLITS]
-        parts += ["## At equal env steps", EQUAL_STEPS, *output.tables("equal_steps", equal)]
+        for table in equal:
+            table.caption += f" {EQUAL_STEPS}"
+        parts += ["## At equal env steps", *output.tables("equal_steps", equal)]
     return parts
 
 

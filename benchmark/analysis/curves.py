@@ -15,10 +15,10 @@ FINAL_SHARE = 0.1  # the final return is the mean over this last part of a run
 
 def read_metrics(path: Path, columns: Collection[str] = ()) -> pd.DataFrame:
     """The rows in step order, less a last one that a kill cut off. `columns` keeps only those, which is faster."""
-    data = path.read_bytes().rstrip(b"\r\n")
-    whole_lines, _, last_line = data.rpartition(b"\n")
-    if last_line.count(b",") < data.partition(b"\n")[0].count(b","):
-        data = whole_lines
+    data = path.read_bytes()
+    last_line = data.rfind(b"\n") + 1
+    if data[last_line:] and data.count(b",", last_line) < data.count(b",", 0, data.find(b"\n")):
+        data = data[:last_line]
     try:
         log = pd.read_csv(io.BytesIO(data), usecols=lambda name: name.lower() in columns or not columns, dtype=float)
     except pd.errors.EmptyDataError:
