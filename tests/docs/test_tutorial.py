@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 PAGE = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 SMALLER = {"--num-envs 16 --num-steps 64": "--num-envs 2 --num-steps 16", "25e3": "96", "20e3": "64"}
-SMALLER |= {"--seeds 1 2": "--seeds 1"}
+SMALLER |= {"--seeds 1 2": "--seeds 1", "--episodes 50": "--episodes 1 --trust"}  # here the copy is outside the project
 SWEEP_SIZES = " --num-envs 2 --num-steps 16 --update-epochs 1"
 
 
@@ -39,7 +39,7 @@ def run_commands(block, folder):
 
 
 @pytest.mark.slow
-def test_the_tutorial_leads_from_a_first_run_to_a_table(tmp_path):
+def test_the_tutorial_leads_from_a_first_run_to_a_table_and_a_figure(tmp_path):
     shutil.copy(ROOT / "ppo_procgen.py", tmp_path)
     (tmp_path / "benchmark").symlink_to(ROOT / "benchmark")
     output = ""
@@ -56,9 +56,10 @@ def test_the_tutorial_leads_from_a_first_run_to_a_table(tmp_path):
     assert float(read_rows(tmp_path / "runs/check")[0]["l2"]) > 100
     report = (tmp_path / "results/cpu/report.md").read_text(encoding="utf-8")
     assert "PPO + L2" in report
+    assert "](robustness.png)" in report
 
 
-def test_the_readmes_diff_is_the_tutorials(tmp_path):
+def test_the_readmes_diff_is_the_tutorials():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     [diff] = re.findall(r"(?s)```diff\n(.*?)```", readme)
     added = [line for line in diff.splitlines() if line.startswith("+")]
