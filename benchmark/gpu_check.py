@@ -10,7 +10,6 @@ from benchmark import speed
 from benchmark.common.cli import Folder, UserError, parse, plain_errors, require
 from benchmark.common.scripts import ROOT
 from benchmark.timing import cleanrl
-from benchmark.timing.runs import run_python, this_machine
 
 CUDA_TESTS = "-m pytest -m cuda -q --tb=short --color=no -n auto --maxprocesses 8".split()  # each holds a CUDA context
 
@@ -27,12 +26,12 @@ class Args:
 
 def findings(args: Args) -> Iterator[str]:
     """What each part finds. The first that fails raises an error."""
-    machine = this_machine(args.minutes)
+    machine = speed.this_machine(args.minutes)
     yield str(machine)
     require(machine["gpu"], "PyTorch finds no GPU that it can use. Try nvidia-smi, and then `make setup`.")
 
     yield "Running the CUDA tests"
-    summary = run_python("The CUDA tests", CUDA_TESTS, args.minutes, ROOT)
+    summary = speed.run_python("The CUDA tests", CUDA_TESTS, args.minutes, ROOT)
     yield summary
     require(re.search(r"\d+ passed", summary), "every CUDA test was skipped")
 

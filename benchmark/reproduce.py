@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmark import report
 from benchmark.analysis.score_files import read_scores
-from benchmark.checks import learning, verify
+from benchmark.checks import beside_openai, learning
 from benchmark.common.cli import parse, plain_errors, require
 from benchmark.sweeps.methods import METHODS, apply_grid, parse_method
 from benchmark.sweeps.plan import plan
@@ -15,7 +15,7 @@ from benchmark.sweeps.presets import PRESETS, list_games
 from benchmark.sweeps.settings import Request
 from benchmark.sweeps.sweep import Options, run_jobs
 
-CHECKS = {"verify": verify.check, "learning": learning.check}
+CHECKS = {"verify": beside_openai.check, "learning": learning.check}
 OUR_LOSS = "By default, dualadv has our bounded loss and simultaneous updates. `--add eq19` trains the paper's own."
 
 
@@ -48,18 +48,11 @@ def list_requests(args: Args, overrides: list[str], out: Path) -> list[Request]:
     for text in args.grid:
         methods = apply_grid(methods, text)
 
-    cases = itertools.product(
-        dict.fromkeys(args.seeds or preset.seeds), list_games(args.games or preset.games), methods
-    )
+    seeds = dict.fromkeys(args.seeds or preset.seeds)
+    cases = itertools.product(seeds, list_games(args.games or preset.games), methods)
     requests = [preset.request(method, game, seed, overrides, out) for seed, game, method in cases]
     is_distinct = len({request.run_dir for request in requests}) == len(requests)
     require(is_distinct, "two methods have one name. Give each its own: --add 'name=script.py --flag value'")
-
-    first: dict[tuple, str] = {}
-    for each in requests:
-        twin = first.setdefault((each.script, repr(each.args or each.command)), each.method)
-        if twin != each.method and (each.game, each.seed) == (requests[0].game, requests[0].seed):
-            print(f"warning: {twin} and {each.method} have one script and the same settings.", file=sys.stderr)
     return requests
 
 

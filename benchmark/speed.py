@@ -1,20 +1,30 @@
 """Time our scripts beside CleanRL's PPO, on easy starpilot without test envs. Run it on an idle machine."""
 
+import json
+import re
+import subprocess
+import sys
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from benchmark.common.cli import Folder, parse, plain_errors, require
+from benchmark.common.cli import Folder, UserError, parse, plain_errors, require
 from benchmark.sweeps.methods import parse_method
 from benchmark.timing import cleanrl
-from benchmark.timing.runs import Size, this_machine, time_method
 
 SIZES = {"default": (64, 2048), "small": (16, 128)}  # envs, and steps in a minibatch
 CPU_STEPS = {"default": 32, "small": 64}  # a CPU would need minutes for a whole default rollout
+TASK = "--distribution-mode easy --num-levels 200 --num-test-envs 0".split()  # PLR cannot play all levels
+LINES_SHOWN = 40
+ASK_TORCH = """
+import json, torch
+gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
+print(json.dumps({"gpu": gpu, "threads": torch.get_num_threads(), "torch": torch.__version__}))
+"""
 
 
 @dataclass
@@ -35,22 +45,64 @@ class Args:
     """a CSV, which gains a row for each run, with the hardware"""
 
 
+def last_lines(output: bytes | None) -> str:
+    lines = (output or b"").decode(errors="replace").splitlines()
+    return "\n".join(lines[-LINES_SHOWN:])
+
+
+def run_python(name: str, words: list[str], minutes: float, cwd: Path | None = None) -> str:
+    """The end of what Python printed, run with these arguments. A failure or a timeout is an error."""
+    command = [sys.executable, "-u", *words]
+    try:
+        run = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=60 * minutes)
+    except subprocess.TimeoutExpired as error:
+        raise UserError(f"{name} did not end within --minutes {minutes:g}:\n{last_lines(error.output)}") from None
+    require(run.returncode == 0, f"{name} failed with exit status {run.returncode}:\n{last_lines(run.stdout)}")
+    return last_lines(run.stdout)
+
+
+def this_machine(minutes: float) -> dict[str, str]:
+    """PyTorch is asked in a child process, so that this one holds no GPU memory, and outlives a driver that hangs."""
+    output = run_python("Looking for a GPU", ["-c", ASK_TORCH], minutes)
+    cpus = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return {"cpu": ", ".join(set(cpus))} | json.loads(output.splitlines()[-1])
+
+
+def time_method(name: str, flags: list[str], minutes: float, scratch: Path) -> tuple[np.ndarray, str]:
+    """One agent's steps a second in each iteration but the first, and the run's account of its device and precision."""
+    method = parse_method(name, scratch)
+    words = [str(method.script), *TASK, *flags]
+    if method.script.name == "ppg_procgen.py":  # so that every iteration holds its share of the auxiliary phase
+        words += ["--phase-iterations", "1"]
+    run_python(name, [*words, *method.flags, "--run-dir", str(scratch / "run")], minutes)
+
+    iterations = pd.read_csv(scratch / "run/metrics.csv").drop_duplicates("global_step")
+    return iterations["sps"].to_numpy()[1:], json.loads((scratch / "run/config.json").read_bytes())["path"]
+
+
 def measure(args: Args, size_name: str, has_gpu: bool) -> pd.DataFrame:
     """A row for each method. They train one after the other."""
     envs, minibatch = SIZES[size_name]
     steps = args.num_steps or (256 if has_gpu and size_name == "default" else CPU_STEPS[size_name])
-    size = Size(envs, steps, max(1, envs * steps // minibatch), args.iterations or (10 if has_gpu else 3))
+    minibatches = max(1, envs * steps // minibatch)
+    iterations = args.iterations or (10 if has_gpu else 3)
+    size = {"envs": envs, "steps": steps, "minibatches": minibatches, "iterations": iterations}
+    flags = f"--env-id starpilot --num-envs {envs} --num-steps {steps} --num-minibatches {minibatches}".split()
+    flags += ["--total-timesteps", str(envs * steps * (iterations + 1))]
 
     rows = []
     for name in args.methods:
         print(f"Timing {name} on {envs} envs x {steps} steps", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
             if name.lower() == "cleanrl":
-                rates, path = cleanrl.time_cleanrl(args.peer_dir, size, args.minutes, Path(scratch))
+                words = ["-c", cleanrl.LAUNCHER, str(args.peer_dir.resolve()), *flags]
+                run_python("CleanRL", words, args.minutes, Path(scratch))
+                rates = envs * steps / cleanrl.iteration_seconds(Path(scratch))
+                path = "fp32, not compiled"
             else:
-                rates, path = time_method(name, size, args.minutes, Path(scratch))
+                rates, path = time_method(name, flags, args.minutes, Path(scratch))
         speeds = {"steps_per_second": np.median(rates), "slowest": rates.min(), "fastest": rates.max()}
-        rows.append({"method": name, "path": path} | asdict(size) | speeds)
+        rows.append({"method": name, "path": path} | size | speeds)
 
     table = pd.DataFrame(rows)
     table["speed_ratio"] = table["steps_per_second"] / table["steps_per_second"][0]

@@ -2,22 +2,28 @@
 
 import importlib.util
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import tyro
+import yaml
 
 from benchmark.common.cli import parse, plain_errors, require
-from benchmark.studies.design import BASELINES, COSTS_FILE, Variant, full_studies, smoke_studies
+from benchmark.common.scripts import ROOT
+from benchmark.folders.formats import logged_steps
 from benchmark.studies.report import write_report
-from benchmark.studies.scores import choose_delta
-from benchmark.sweeps.jobs import Job, logged_steps
+from benchmark.studies.variants import Variant, variants_of
+from benchmark.sweeps.jobs import Job
 from benchmark.sweeps.plan import plan
 from benchmark.sweeps.settings import Request
 from benchmark.sweeps.sweep import Options, run_jobs
 from benchmark.wpo_spo_envs import GRID_WORLD_COSTS
 
+STUDIES = yaml.safe_load((ROOT / "benchmark/studies/studies.yaml").read_bytes())
+COSTS_FILE = "grid_costs.csv"  # in the output folder
+SMOKE_STEPS = 2048
+SMOKE_STEPS_OF_BASELINES = 3200  # their 16 envs need that many to end an episode of Taxi
 EXTRAS = {"baselines": ("sb3_contrib", "sb3-contrib"), "hopper": ("mujoco", "'gymnasium[mujoco]'")}  # module, package
 
 
@@ -30,17 +36,29 @@ class Args(Options):
     """any of returns, tables, networks, hopper, baselines, grid, beta, lambda and nchain; none is all that can run"""
 
 
+def list_variants(study: str, preset: str = "full") -> list[Variant]:
+    """The preset smoke has a study's first panel, cut to a length that shows only that it runs. One study is tuned."""
+    variants = [variant for group in STUDIES[study] for variant in variants_of(**group)]
+    if preset == "full":
+        return variants
+    short = []
+    for variant in variants:
+        steps = SMOKE_STEPS_OF_BASELINES if variant.is_baseline else SMOKE_STEPS
+        short.append(replace(variant, steps=steps, our_steps=steps, seeds=1, tuning_seeds=int(study == "grid")))
+    return [variant for variant in short if variant.panel == short[0].panel]
+
+
 def choose_studies(args: Args) -> dict[str, list[Variant]]:
-    studies = full_studies() if args.preset == "full" else smoke_studies()
+    names = [name for name in STUDIES if args.preset == "full" or name != "hopper"]
     chosen = {}
-    for name in map(str.lower, args.studies or studies):
-        require(name in studies, f"--studies {name!r} is not in this preset. Choose from: {', '.join(studies)}")
+    for name in map(str.lower, args.studies or names):
+        require(name in names, f"--studies {name!r} is not in this preset. Choose from: {', '.join(names)}")
         if name in EXTRAS and not args.report_only and not importlib.util.find_spec(EXTRAS[name][0]):
             problem = f"the {name} study needs: pip install {EXTRAS[name][1]}"
             require(not args.studies, problem)
             print(f"Skipped: {problem}")
         else:
-            chosen[name] = studies[name]
+            chosen[name] = list_variants(name, args.preset)
     return chosen
 
 
@@ -52,13 +70,13 @@ def jobs_of(variants: list[Variant], args: Args, out: Path) -> list[Job]:
         flags = [str(out / word) if word == COSTS_FILE else word for word in variant.flags]
         flags += ["--total-timesteps", str(variant.steps)]
         for seed, run_dir in variant.run_dirs(out).items():
-            if variant.script != BASELINES:
+            if not variant.is_baseline:
                 own = (*flags, "--no-cuda")  # these small networks stay on the CPU, so that run times can be compared
-                requests[run_dir] = Request(variant.name, variant.script, own, variant.env_id, seed, run_dir)
+                requests[run_dir] = Request(variant.name, ROOT / "wpo_spo.py", own, variant.env_id, seed, run_dir)
             elif logged_steps(run_dir) < variant.steps:
-                words = [*flags, "--env-id", variant.env_id, "--seed", str(seed), "--run-dir", str(run_dir)]
-                name = f"{variant.name} on {variant.env_id}, seed {seed}"
-                baselines[run_dir] = Job(name, [[sys.executable, str(BASELINES), *words]], run_dir)
+                command = [sys.executable, "-m", "benchmark.studies.sb3", *flags, "--env-id", variant.env_id]
+                command += ["--seed", str(seed), "--run-dir", str(run_dir)]
+                baselines[run_dir] = Job(str(run_dir.relative_to(out)), [command], run_dir, variant.steps)
     return [*plan(list(requests.values()), args.changed, args.dry_run), *baselines.values()]
 
 
@@ -68,7 +86,7 @@ def train(variants: list[Variant], args: Args, out: Path) -> list[Job]:
     (out / COSTS_FILE).write_text(GRID_WORLD_COSTS)
     first = [run for variant in variants for run in variant.trials() or [variant]]
     failed = run_jobs(jobs_of(first, args, out), args, out)
-    second = [choose_delta(variant, out) for variant in variants if variant.tuning_seeds]
+    second = [variant.at_best_delta(out) for variant in variants if variant.tuning_seeds]
     return failed + run_jobs(jobs_of(second, args, out), args, out)
 
 

@@ -33,16 +33,8 @@ class Args:
     """import the module of a run's own env, which formats 2 and 3 need, since they do not describe it in full"""
 
 
-def keep_original(path: Path, version: int) -> None:
-    """An earlier original stays too, as when a user has put it back and trained on."""
-    original = path.with_stem(f"{path.stem}.format{version}")
-    while original.exists() and not filecmp.cmp(path, original, shallow=False):
-        original = original.with_stem(f"{original.stem}.later")
-    shutil.copyfile(path, path.with_suffix(".copy")).replace(original)
-
-
 def replace_file(path: Path, content: str | dict[str, Any], version: int) -> None:
-    """With text or a checkpoint, in one step."""
+    """With text or a checkpoint, in one step. The original stays, under a name with its format."""
     partial = path.with_suffix(".partial")
     with open(partial, "wb") as file:
         if isinstance(content, str):
@@ -52,7 +44,10 @@ def replace_file(path: Path, content: str | dict[str, Any], version: int) -> Non
         file.flush()
         os.fsync(file.fileno())
     if path.exists() and not filecmp.cmp(path, partial, shallow=False):
-        keep_original(path, version)
+        original = path.with_stem(f"{path.stem}.format{version}")
+        while original.exists() and not filecmp.cmp(path, original, shallow=False):  # it was put back, and trained on
+            original = original.with_stem(f"{original.stem}.later")
+        shutil.copyfile(path, path.with_suffix(".copy")).replace(original)
     partial.replace(path)
 
 

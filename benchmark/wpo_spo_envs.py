@@ -7,8 +7,6 @@ import gymnasium as gym
 LEFT, RIGHT, PICKUP = range(3)
 FORWARD, BACK = range(2)
 GRID_WORLD_COSTS = "0,1,4\n1,0,4\n4,4,0\n"  # slide 17, in the order left, right, pickup
-GRID_WORLD = "benchmark.wpo_spo_envs:GridWorld-v0"
-NCHAIN = "benchmark.wpo_spo_envs:NChain-v0"
 
 
 class GridWorld(gym.Env):

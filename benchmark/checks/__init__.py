@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmark.analysis.runs import Run, read_run
-from benchmark.sweeps.jobs import logged_steps
+from benchmark.folders.formats import logged_steps
 
 
 def begun_run(run_dir: Path, num_levels: int) -> Run | None:

@@ -1,4 +1,4 @@
-"""Our first steps on 200 easy levels, beside OpenAI's PPO. As a command, it redraws the FOLDER of the kept logs."""
+"""The check `verify`: does PPO begin as OpenAI's did? As a command, it redraws the FOLDER of the kept logs."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmark.analysis.plotting import COLORS, PUBLISHED_BAND, add_legend
-from benchmark.analysis.published import OPENAI_LABEL, first_million
+from benchmark.analysis.published import OPENAI_LABEL, RANGES, first_million
+from benchmark.checks import begun_run
+from benchmark.sweeps.settings import Request
 
 WINDOW = 65_536
 STEPS = 524_288
@@ -60,6 +62,27 @@ def draw(logs: dict[tuple[str, str], pd.DataFrame], measures: Sequence[str], pat
     add_legend(figure, keys)
     figure.savefig(path, dpi=110, bbox_inches="tight")
     return figure
+
+
+def check(requests: list[Request], out: Path) -> bool:
+    logs = {}
+    verdicts = {}
+    for request in requests:
+        run = begun_run(request.run_dir, 200) if request.game in RANGES else None
+        if run is None:
+            verdicts[request.name] = "FAILS: it has logged nothing on 200 easy levels of one game with default options"
+            continue
+        means = logs[request.game, f"{request.method}, seed {request.seed}"] = windows(run.path / "metrics.csv")
+        if run.config["algorithm"] == "ppo":
+            found = list(misses(request.game, means))
+            verdicts[request.name] = "\n  ".join(["FAILS", *found]) if found else "passes"
+
+    if logs:
+        draw(logs, MEASURES, out / "verify.png")
+    text = "\n".join(f"{name}: {verdict}" for name, verdict in verdicts.items()) or "No verdict, without PPO."
+    (out / "verify.txt").write_text(text + "\n", encoding="utf-8")
+    print(text)
+    return all(verdict == "passes" for verdict in verdicts.values())
 
 
 if __name__ == "__main__":

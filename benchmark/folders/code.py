@@ -9,12 +9,11 @@ from typing import Any
 
 from benchmark.common.scripts import ROOT
 from benchmark.recipes.build import RECIPES, script_name, script_source
-from benchmark.sweeps import blind
 
 RELEASES_FILE = Path(__file__).with_name("releases.json")
 RELEASES: dict[str, str] = json.loads(RELEASES_FILE.read_bytes())  # the name of each script we shipped, by its sha256
 SCRIPTS = ("ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py", "wpo_spo_procgen.py", "wpo_spo.py")
-BLIND = "blind_ppo.py"
+BLIND = "blind_ppo.py"  # PPO on blank frames: the control that the checks must fail
 METHODS = {script_name(method): method for method in RECIPES}
 OURS = (*SCRIPTS, *METHODS, BLIND)
 
@@ -35,7 +34,10 @@ def shipped_name(version: str) -> str | None:
 def todays_source(name: str) -> str:
     if name in METHODS:
         return script_source(METHODS[name])
-    return blind.source() if name == BLIND else read_source(ROOT / name)
+    if name == BLIND:
+        blank = "return encoder(0 * frames[:1]).expand(len(frames), -1)"
+        return todays_source("ppo_procgen.py").replace("return encoder(frames)", blank)
+    return read_source(ROOT / name)
 
 
 class WithoutDocstrings(ast.NodeTransformer):

@@ -3,24 +3,34 @@
 import ast
 import contextlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from benchmark.common.cli import UserError, require
 from benchmark.folders.code import BLIND, read_source, sha256, shipped_name
 
 FORMAT_VERSION = 5
+TAIL_BYTES = 8192  # enough for the last two rows of a metrics.csv
 Record = dict[str, Any]
-GONE = """blocked_layout channels_last cuda_graphs env_groups env_threads fused_adam pin_memory reuse_memory
-uint8_frames stop_on_collapse frame_shape num_actions first_action""".split()
-ADDED = {"resume": None, "init_from": None, "keep_every": 0, "max_episode_steps": None, "edited": False}
-ADDED_ON_PIXELS = {"encoder_init": "pytorch", "reward_gamma": 1.0, "dropout": 0.0, "frame_max": 255}
-ADDED_BY_ALGORITHM: Record = {  # like those two, each setting as it was before it had a flag
-    "ppo_dualadv": {"attack_coef": 0.0, "attack_divergence": "kl", "update_order": "alternate", "train_peer": False},
-    "daac": {"relu_skip": False},
-    "wpo_spo": {"torch_deterministic": True, "file_costs": None},
-}
+OLDER = yaml.safe_load(Path(__file__).with_name("older_settings.yaml").read_bytes())
+
+
+def is_gymnasium(env_id: str) -> bool:
+    return bool(re.search(r"(?i):|-v\d+$", env_id))
+
+
+def logged_steps(run_dir: Path) -> int:
+    """From the last whole row of metrics.csv, whose first column is global_step."""
+    with contextlib.suppress(OSError, ValueError, IndexError), open(run_dir / "metrics.csv", "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - TAIL_BYTES))
+        last_row = file.read().split(b"\n")[-2]
+        return int(last_row.partition(b",")[0])
+    return 0
 
 
 def read_config(run_dir: Path) -> Record:
@@ -50,7 +60,7 @@ def current_config(run_dir: Path, old: Record) -> Record:
     config: Record = {"loss": None, "started": 0, "defaults": {}, "script_versions": [], "env_versions": [{}]} | old
     for name in ("old_defaults", "first_format_version", "upgraded_from", "env"):
         config.pop(name, None)
-    settings = ADDED | ADDED_BY_ALGORITHM.get(old["algorithm"], {}) | old["settings"]
+    settings = OLDER["added"] | OLDER["added_by_algorithm"].get(old["algorithm"], {}) | old["settings"]
     for name in ("env_options", "test_env_options"):
         settings[name] = real_options(settings.get(name, {}))
     config["settings"] = settings
@@ -72,7 +82,7 @@ def current_config(run_dir: Path, old: Record) -> Record:
     config["parent"] = find_parent(run_dir, settings["init_from"]) if settings["init_from"] else None
     log = run_dir / "log.txt"  # a sweep's, with the output of every attempt
     if log.exists() and b"training diverged" in log.read_bytes().rpartition(b"Run folder")[2]:
-        config["diverged"] = logged_step(run_dir) + settings["num_envs"] * settings["num_steps"]
+        config["diverged"] = logged_steps(run_dir) + settings["num_envs"] * settings["num_steps"]
     return config
 
 
@@ -90,7 +100,7 @@ def real_options(options: Record) -> Record:
 
 def pixel_entries(config: Record, old_defaults: Record) -> Record:
     """What changes in the config of a Procgen script's run."""
-    settings = ADDED_ON_PIXELS | config["settings"]
+    settings = OLDER["added_on_pixels"] | config["settings"]
     spaces = config.get("spaces")
     if "frame_shape" in settings:  # format 3
         spaces = {name: settings[name] for name in ("frame_shape", "frame_max", "num_actions", "first_action")}
@@ -102,7 +112,7 @@ def pixel_entries(config: Record, old_defaults: Record) -> Record:
         settings["test_env_options"].setdefault("start_level", 0)
 
     mode = None
-    if not re.search(r"(?i):|-v\d+$", settings["env_id"]):  # a Procgen game
+    if not is_gymnasium(settings["env_id"]):
         mode = settings["distribution_mode"]
         spaces = {"pixels": [64, 64, 3], "num_actions": 15}
         settings["frame_max"] = None
@@ -116,14 +126,9 @@ def pixel_entries(config: Record, old_defaults: Record) -> Record:
     algorithm = config["algorithm"]
     if algorithm == "ppo_dualadv" and settings.get("distill_coef"):
         algorithm = "distill"
-    gone = [*GONE, "distill_coef", "train_peer"] if algorithm == "ppo_dualadv" else GONE
+    gone = OLDER["gone_on_pixels"] + (["distill_coef", "train_peer"] if algorithm == "ppo_dualadv" else [])
     settings = {name: value for name, value in settings.items() if name not in gone}
     return {"algorithm": algorithm, "settings": settings, "tasks": tasks, "spaces": spaces}
-
-
-def logged_step(run_dir: Path) -> int:
-    steps = [step for path in run_dir.glob("metrics.csv") for step in re.findall(rb"(?m)^(\d+),", path.read_bytes())]
-    return int(steps[-1]) if steps else 0
 
 
 def find_parent(run_dir: Path, init_from: str) -> Record | None:
@@ -132,5 +137,5 @@ def find_parent(run_dir: Path, init_from: str) -> Record | None:
     for folder in run_dir.parents:
         parent = (folder / Path(init_from).expanduser()).resolve()
         if parent != run_dir and (parent / "config.json").exists():
-            return read_config(parent) | {"global_step": logged_step(parent)}
+            return read_config(parent) | {"global_step": logged_steps(parent)}
     return None

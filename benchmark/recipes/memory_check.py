@@ -9,9 +9,9 @@ import itertools
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from benchmark.analysis.curves import final_return, read_metrics
 from benchmark.common.cli import Folder, parse, plain_errors
 from benchmark.common.scripts import ROOT, import_script
 from benchmark.recipes.build import write_script
@@ -33,12 +33,6 @@ EXPECTED = {  # by method and delay
 }
 
 
-def final_return(run_dir: Path) -> float:
-    rows = pd.read_csv(run_dir / "metrics.csv")
-    last = rows[rows.global_step > 0.9 * STEPS]
-    return float(np.average(last.test_return, weights=last.test_episodes))
-
-
 def check(out: Folder = Path("runs/memory")) -> None:
     rows = []
     for seed, (method, delay) in itertools.product(SEEDS, EXPECTED):
@@ -46,8 +40,8 @@ def check(out: Folder = Path("runs/memory")) -> None:
         run_dir = out / f"{method}__delay{delay}__{seed}"
         flags = [*FLAGS, "--env-options", f"delay={delay}", "--seed", str(seed), "--run-dir", str(run_dir)]
         script.train(script.parse_args(flags))
-        low, high = EXPECTED[method, delay]
-        rows.append((method, delay, seed, STEPS, final_return(run_dir), low, high))
+        score = final_return(read_metrics(run_dir / "metrics.csv"), STEPS, "test")
+        rows.append((method, delay, seed, STEPS, score, *EXPECTED[method, delay]))
 
     table = pd.DataFrame(rows, columns=["method", "delay", "seed", "steps", "test_return", "low", "high"])
     table["passes"] = table.test_return.between(table.low, table.high)

@@ -11,8 +11,7 @@ from benchmark.analysis.curves import bin_returns, fill_gaps
 from benchmark.analysis.markup import markdown_table
 from benchmark.analysis.plotting import COLORS, add_legend, plot_band, save_figure
 from benchmark.studies import geometry
-from benchmark.studies.design import Variant
-from benchmark.studies.scores import BINS, choose_delta, finished_logs, score
+from benchmark.studies.variants import BINS, Variant
 
 INTRODUCTION = """# WPO and SPO studies
 
@@ -34,7 +33,7 @@ def draw(variants: list[Variant], out: Path) -> Figure:
     keys = {}
     for variant in variants:
         edges = np.linspace(0, variant.steps, BINS + 1)
-        curves = [fill_gaps(bin_returns(log, edges)) for log in finished_logs(variant, out)]
+        curves = [fill_gaps(bin_returns(log, edges)) for log in variant.finished_logs(out)]
         method = variant.label.removesuffix(", on-policy")
         line = "--" if method == "SPO" else "-"  # WPO's curve often lies under SPO's
         style = {"color": COLORS[methods.index(method)], "linestyle": line if method == variant.label else ":"}
@@ -48,7 +47,7 @@ def draw(variants: list[Variant], out: Path) -> Figure:
 
 def write_scores(variants: list[Variant], out: Path, name: str) -> str:
     """Writes them as CSV, and returns them as a Markdown table."""
-    scores = pd.DataFrame([score(variant, out) for variant in variants])
+    scores = pd.DataFrame([variant.score(out) for variant in variants])
     scores.to_csv(out / f"{name}.csv", index=False, float_format="%.6g")
     scores["seeds"] = [f"{done} of {variant.seeds}" for done, variant in zip(scores["seeds"], variants)]
     cells = scores.dropna(axis=1, how="all").map(lambda x: f"{x:.4g}" if isinstance(x, float) else str(x), "ignore")
@@ -61,7 +60,7 @@ def write_report(studies: dict[str, list[Variant]], out: Path) -> None:
         trials = [trial for variant in variants for trial in variant.trials()]
         if trials:
             write_scores(trials, out, f"{study}_tuning")
-        chosen = [choose_delta(variant, out) for variant in variants]
+        chosen = [variant.at_best_delta(out) for variant in variants]
         save_figure(draw(chosen, out), out / study)
         page += [f"## {study}", f"![Training returns]({study}.png)", write_scores(chosen, out, study)]
         if study == "grid":

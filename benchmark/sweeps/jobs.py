@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import cycle, islice
@@ -14,19 +15,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-TAIL_BYTES = 8192  # enough for the last two rows of a metrics.csv
-
-
-def logged_steps(run_dir: Path) -> int:
-    """From the last whole row of metrics.csv, whose first column is global_step."""
-    try:
-        with open(run_dir / "metrics.csv", "rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(0, size - TAIL_BYTES))
-            last_row = file.read().split(b"\n")[-2]
-        return int(last_row.partition(b",")[0])
-    except (OSError, ValueError, IndexError):
-        return 0
+from benchmark.folders.formats import logged_steps
 
 
 @dataclass
@@ -71,10 +60,14 @@ def runs_done(jobs: list[Job]) -> float:
     return sum(min(1, logged_steps(job.folder) / job.steps) for job in jobs if job.steps)
 
 
-def progress_bar(jobs: list[Job]) -> tqdm:
+def show_progress(jobs: list[Job], jobs_left: Callable[[], list[Job]]) -> None:
+    """Until no job is left. `jobs_left` should wait a while before it answers."""
     layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
     interval = 1 if sys.stderr.isatty() else 60
-    return tqdm(total=len(jobs), initial=runs_done(jobs), bar_format=layout, smoothing=0, mininterval=interval)
+    with tqdm(total=len(jobs), initial=runs_done(jobs), bar_format=layout, smoothing=0, mininterval=interval) as bar:
+        while left := jobs_left():
+            bar.update(len(jobs) - len(left) + runs_done(left) - bar.n)
+        bar.n = len(jobs)
 
 
 def visible_gpus() -> list[str]:
@@ -97,14 +90,12 @@ def run_locally(jobs: list[Job], workers: int | None) -> list[Job]:
         return status
 
     usual_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with ThreadPoolExecutor(workers) as pool, progress_bar(jobs) as bar:
+    with ThreadPoolExecutor(workers) as pool:
         try:
             futures = {pool.submit(run, job): job for job in jobs}
-            while not all(future.done() for future in futures):
-                ended, left = wait(futures, timeout=1)
-                bar.update(len(ended) + runs_done([futures[future] for future in left]) - bar.n)
+            show_progress(jobs, lambda: [futures[future] for future in wait(futures, timeout=1).not_done])
         except KeyboardInterrupt:
-            bar.write("Each run finishes its iteration and saves. Another Ctrl-C leaves without saving.")
+            print("Each run finishes its iteration and saves. Another Ctrl-C leaves without saving.")
             raise
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

@@ -10,12 +10,12 @@ import yaml
 
 from benchmark.common.cli import UserError, require
 from benchmark.common.scripts import ROOT
-from benchmark.folders.code import sha256
-from benchmark.recipes.build import RECIPES, method_name, script_name, script_source
-from benchmark.sweeps import blind
+from benchmark.folders.code import SCRIPTS, sha256, todays_source
+from benchmark.recipes.build import RECIPES, method_name, script_name
 from benchmark.sweeps.settings import script_of
 
-METHODS = {name: name for name in RECIPES} | yaml.safe_load(Path(__file__).with_name("methods.yaml").read_bytes())
+METHODS = {name: script_name(name) for name in RECIPES}
+METHODS |= yaml.safe_load(Path(__file__).with_name("methods.yaml").read_bytes())
 
 # MDPO's published curves are on Procgen, from code that scales rewards under the discount itself and leaves the
 # encoder with PyTorch's initial weights (main.py and model.py in MyRepositories-hub/DML-RL at 07c63da).
@@ -37,10 +37,10 @@ class Method:
 
 def our_script(name: str, folder: Path) -> Path:
     """Each version of a recipe has a folder of its own, so that no queued job finds its script replaced."""
-    if name.endswith(".py"):
+    if name in SCRIPTS:
         return ROOT / name
-    source = blind.source() if name == "blind" else script_source(name)
-    path = folder / sha256(source)[:8] / script_name(name)
+    source = todays_source(name)
+    path = folder / sha256(source)[:8] / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(source, encoding="utf-8")

@@ -1,10 +1,10 @@
-# Each method's script or recipe, and its flags. A recipe that is not listed here is a method too.
+# Each method's script, and its flags. A recipe that is not listed here is a method too.
 ppo: ppo_procgen.py
 daac: daac_procgen.py
 dualadv: ppo_dualadv_procgen.py
 dropout: ppo_procgen.py --dropout 0.075  # VSOP-3D's rate; MDPO's authors do not give theirs
-ppg: ppg --no-keep-last-rollouts  # or each finished run would keep gigabytes of frames
-blind: blind
+ppg: ppg_procgen.py --no-keep-last-rollouts  # or each finished run would keep gigabytes of frames
+blind: blind_ppo.py
 
 alpha-0.1: ppo_dualadv_procgen.py --alpha 0.1
 alpha-10: ppo_dualadv_procgen.py --alpha 10
@@ -21,7 +21,7 @@ daac-impoola2: daac_procgen.py
   --encoder impoola --encoder-width 2 --encoder-init pytorch --gamma 0.99 --learning-rate 3.5e-4
 dualadv-impoola2: ppo_dualadv_procgen.py
   --encoder impoola --encoder-width 2 --encoder-init pytorch --gamma 0.99 --learning-rate 3.5e-4
-distill-impoola2: distill
+distill-impoola2: distill_procgen.py
   --encoder impoola --encoder-width 2 --encoder-init pytorch --gamma 0.99 --learning-rate 3.5e-4
 
 wpo: wpo_spo_procgen.py --algo wpo

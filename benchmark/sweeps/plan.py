@@ -5,18 +5,21 @@ import json
 import shlex
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 import filelock
 
+import gymnasium_games
 from benchmark.common.cli import UserError, require
-from benchmark.folders.code import run_codes
-from benchmark.folders.formats import FORMAT_VERSION, read_config
-from benchmark.sweeps.jobs import Job, logged_steps
-from benchmark.sweeps.settings import Request, env_version, script_ids
+from benchmark.folders.code import code_id, read_source, run_codes, sha256
+from benchmark.folders.formats import FORMAT_VERSION, is_gymnasium, logged_steps, read_config
+from benchmark.sweeps.jobs import Job
+from benchmark.sweeps.settings import Request
 
 KEEP = "--changed keep counts the finished ones as they are, resumes the others with today's code, and is remembered."
 RETRAIN = "--changed retrain moves them to replaced/ and trains them again. Another --out leaves them alone."
+env_version = cache(gymnasium_games.env_version)
 
 
 def saved_config(run_dir: Path) -> dict:
@@ -40,8 +43,9 @@ class Finding:
     def __init__(self, request: Request, config: dict) -> None:
         self.request = request
         self.config = config
-        self.version, self.code = script_ids(request.script)
-        self.env = env_version(request.game) if request.args else {}
+        self.source = read_source(request.script)
+        self.code = code_id(self.source)
+        self.env = env_version(request.game) if request.args and is_gymnasium(request.game) else {}
         self.steps_left = request.steps - (logged_steps(request.run_dir) if config else 0)
         self.is_done = "diverged" in config or bool(request.args and self.steps_left <= 0)
         self.resumes = bool(config) and not self.is_done and hasattr(request.args, "edited")
@@ -64,13 +68,13 @@ class Finding:
         commands = [] if self.is_done else [request.command]
         if self.resumes:  # only a change that plan() has allowed gets --edited, and not one made while the job waits
             is_same_env = self.config["env_versions"][-1].items() <= self.env.items()
-            if self.config["script_versions"][-1] != self.version or not is_same_env:
+            if self.config["script_versions"][-1] != sha256(self.source) or not is_same_env:
                 commands[0].append("--edited")
 
         if evaluate and "diverged" not in self.config and not (self.is_done and is_evaluated(request.run_dir)):
             commands.append([sys.executable, "-m", "benchmark.evaluate", str(request.run_dir), "--robustness"])
             kept = request.run_dir / "script.py"
-            is_todays = kept.exists() and script_ids(kept)[1] == self.code
+            is_todays = kept.exists() and code_id(read_source(kept)) == self.code
             if request.args and (is_todays or not self.is_done):  # it will play the script that the user has named
                 commands[-1].append("--trust")
             if not request.uses_gpu:

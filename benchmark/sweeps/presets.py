@@ -9,8 +9,9 @@ from urllib.parse import quote
 import yaml
 
 from benchmark.analysis.published import GAMES, RANGES
+from benchmark.folders.formats import is_gymnasium
 from benchmark.sweeps.methods import Method
-from benchmark.sweeps.settings import Request, flag_names, is_gymnasium
+from benchmark.sweeps.settings import Request, flag_names
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """A run that a sweep asks for, with the settings that its script gives it. A bad flag is refused before any run."""
 
-import re
 import shlex
 import sys
 from collections.abc import Iterable
@@ -11,19 +10,15 @@ from typing import Any
 
 import pydantic_core
 
-import gymnasium_games
+from benchmark.analysis.curves import last_step
 from benchmark.common.cli import UserError
 from benchmark.common.scripts import ROOT, import_script
-from benchmark.folders.code import code_id, read_source, sha256
+from benchmark.folders.formats import is_gymnasium
 
 FREE_FLAGS = """exp_name run_dir resume edited checkpoint_interval keep_every capture_video track wandb_project_name
 wandb_entity cuda torch_deterministic bf16 compile""".split()  # they do not make a run another one
 H200_RATES = {"ppo_procgen.py": 25_500, "daac_procgen.py": 12_700, "ppo_dualadv_procgen.py": 8_100}  # docs/results.md
 SIZES = {"encoder", "encoder_width", "num_envs", "num_steps", "num_minibatches", "update_epochs"}
-
-
-def is_gymnasium(game: str) -> bool:
-    return bool(re.search(r"(?i):|-v\d+$", game))
 
 
 def flag_names(words: Iterable[str]) -> set[str]:
@@ -37,17 +32,6 @@ def script_of(path: Path) -> Any:
     """The script as a module, if it is a copy of one of ours. Any other is simply run, and decides for itself."""
     sys.path.append(str(path.parent))  # for the modules beside it, as when it runs
     return import_script(path) if b"\ndef prepare(given" in path.read_bytes() else None
-
-
-@cache
-def script_ids(path: Path) -> tuple[str, str]:
-    """The hash of its bytes, and one that ignores comments and docstrings."""
-    return sha256(read_source(path)), code_id(read_source(path))
-
-
-@cache
-def env_version(game: str) -> dict[str, str]:
-    return gymnasium_games.env_version(game) if is_gymnasium(game) else {}
 
 
 @cache
@@ -94,8 +78,7 @@ class Request:
     @property
     def steps(self) -> int:
         """Rounded down to whole iterations. 0 stands for a length that is not known."""
-        size = self.args.num_envs * self.args.num_steps if self.args else 0
-        return size and self.args.total_timesteps // size * size
+        return last_step(self.args.total_timesteps, self.args.num_envs * self.args.num_steps) if self.args else 0
 
     @property
     def uses_gpu(self) -> bool:

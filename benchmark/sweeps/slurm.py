@@ -14,7 +14,8 @@ from pathlib import Path
 import submitit
 
 from benchmark.common.cli import UserError, require
-from benchmark.sweeps.jobs import Job, logged_steps, progress_bar, runs_done
+from benchmark.folders.formats import logged_steps
+from benchmark.sweeps.jobs import Job, show_progress
 
 POLL_SECONDS = 10
 LONGEST_WARNING_SECONDS = 900  # for the last iteration and its checkpoint; on a CPU, or in PPG, those take minutes
@@ -106,6 +107,7 @@ def submit(jobs: list[Job], workers: int | None, options: dict[str, str], folder
 
 def is_queued(array_id: str) -> bool:
     """Asks squeue, since submitit's own status needs the accounting database. No answer counts as still queued."""
+    time.sleep(POLL_SECONDS)
     command = ["squeue", "--noheader", "--user", getpass.getuser(), "--format", "%F"]
     answer = subprocess.run(command, capture_output=True, text=True)
     return answer.returncode != 0 or array_id in answer.stdout.split()
@@ -122,8 +124,5 @@ def run_on_slurm(jobs: list[Job], workers: int | None, options: dict[str, str], 
     array_id = handles[0].job_id.partition("_")[0]
     print(f"Submitted. Ctrl-C leaves the jobs running, and `scancel {array_id}` stops them.")
     print(f"Slurm's own logs are in {folder}", flush=True)
-    with progress_bar(jobs) as bar:
-        while is_queued(array_id):
-            time.sleep(POLL_SECONDS)
-            bar.update(runs_done(jobs) - bar.n)
+    show_progress(jobs, lambda: jobs if is_queued(array_id) else [])
     return [job for job, handle in zip(jobs, handles) if not succeeded(handle)]

@@ -1,1 +1,1 @@
-"""Timing a training run, ours or CleanRL's, for speed.py and gpu_check.py."""
+"""What speed.py times our scripts beside."""

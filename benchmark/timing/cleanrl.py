@@ -8,7 +8,6 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmark.common.scripts import ROOT
-from benchmark.timing.runs import Size, run_python
 
 PACKAGES = ("cleanrl==1.2.0", "gym==0.23.1", "setuptools")  # it needs that gym, so it has a folder of its own
 FOLDER = ROOT / "results" / "cleanrl"
@@ -30,12 +29,11 @@ def install(folder: Path) -> bool:
     return script.exists()
 
 
-def time_cleanrl(folder: Path, size: Size, minutes: float, scratch: Path) -> tuple[np.ndarray, str]:
-    """Like time_method, but by the clock of its TensorBoard log, since its own SPS includes the warm-up."""
-    run_python("CleanRL", ["-c", LAUNCHER, str(folder.resolve()), *size.flags()], minutes, scratch)
-    [run_dir] = scratch.glob("runs/*")
+def iteration_seconds(folder: Path) -> np.ndarray:
+    """Of the run that it made in this folder, by the clock of its log, since its own SPS includes the warm-up."""
+    [run_dir] = folder.glob("runs/*")
     events = EventAccumulator(str(run_dir)).Reload().Scalars("charts/SPS")
-    return size.envs * size.steps / np.diff([event.wall_time for event in events]), "fp32, not compiled"
+    return np.diff([event.wall_time for event in events])
 
 
 if __name__ == "__main__":

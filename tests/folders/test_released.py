@@ -74,7 +74,8 @@ def test_an_upgraded_run_resumes_as_it_would_have_with_its_own_script(tmp_path, 
     assert comparable(read_columns("ours")) == comparable(read_columns(theirs))
 
     read, written = read_config(theirs), read_config(tmp_path / "ours")
-    assert read["settings"].keys() == written["settings"].keys() - {"augmentations"}  # a newer flag of ucb-drac
+    assert read["settings"].keys() == written["settings"].keys()
+    assert read["settings"].get("augmentations") == written["settings"].get("augmentations")
     for key in ("algorithm", "tasks", "spaces"):
         assert read.get(key) == written.get(key)
 

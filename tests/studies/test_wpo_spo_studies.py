@@ -1,16 +1,18 @@
 """The WPO and SPO studies: their plan, their search, and the numbers in their report."""
 
-from dataclasses import replace
-
 import pandas as pd
 import pytest
 
 import wpo_spo
 from benchmark import study
 from benchmark.common.cli import UserError
-from benchmark.studies import design, geometry, report
-from benchmark.studies.design import BASELINES, DELTAS, full_studies, on_task
-from benchmark.studies.scores import choose_delta, score
+from benchmark.studies import geometry, report, variants
+from benchmark.studies.variants import DELTAS, variants_of
+from benchmark.study import STUDIES, list_variants
+
+
+def on_taxi(algo, **fields):
+    return variants_of({"Taxi-v4": 100_000}, {algo.upper(): algo}, **fields)[0]
 
 
 def write_run(run_dir, rows, config="{}"):
@@ -20,7 +22,7 @@ def write_run(run_dir, rows, config="{}"):
 
 
 def test_a_table_weighs_episodes_and_counts_the_seeds_that_it_leaves_out(tmp_path):
-    variant = on_task("Taxi-v4", "WPO", "wpo", seeds=6)
+    variant = on_taxi("wpo", seeds=6)
     run_dirs = variant.run_dirs(tmp_path)
     for seed, last_step in ((1, 99_840), (2, 99_840), (3, 99_840), (4, 95_000)):
         write_run(run_dirs[seed], f"5000,-100,1,1\n91000,{seed**2},3,2\n{last_step},{seed**2 + 4},1,3")
@@ -29,9 +31,9 @@ def test_a_table_weighs_episodes_and_counts_the_seeds_that_it_leaves_out(tmp_pat
 
 
 def test_delta_is_the_best_on_other_seeds_of_those_that_do_not_diverge(tmp_path):
-    variant = replace(on_task("Taxi-v4", "KL", "kl", seeds=2), tuning_seeds=2)
+    variant = on_taxi("kl", seeds=2, tuning_seeds=2)
     for trial, value in zip(variant.trials(), (2, 8, 8, 4, 100)):
-        assert choose_delta(variant, tmp_path) == variant
+        assert variant.at_best_delta(tmp_path) == variant
         first, second = trial.run_dirs(tmp_path).values()
         write_run(first, f"512,{value},1,1\n99840,0,1,1")
         if value == 100:
@@ -39,28 +41,27 @@ def test_delta_is_the_best_on_other_seeds_of_those_that_do_not_diverge(tmp_path)
         else:
             write_run(second, f"512,{value},1,1\n99840,0,1,1")
         assert first.name == "seed101"
-    assert choose_delta(variant, tmp_path).flags == ("--algo", "kl", "--delta", str(DELTAS[1]))
+    assert variant.at_best_delta(tmp_path).flags == ("--algo", "kl", "--delta", str(DELTAS[1]))
 
 
 def test_a_longer_run_is_also_scored_at_our_length(tmp_path):
-    variant = design.as_baseline(on_task("Taxi-v4", "WPO", "wpo", seeds=1), "ppo")
+    variant = on_taxi("ppo", seeds=1, is_baseline=True)
     write_run(variant.run_dirs(tmp_path)[1], "50000,-9,1,1\n95000,2,1,1\n200000,4,1,1\n300000,6,1,1")
-    row = score(variant, tmp_path)
+    row = variant.score(tmp_path)
     assert (row["median_at_our_length"], row["final_median"]) == (2, 6)
 
 
 def test_all_methods_in_a_panel_have_the_same_tuning_effort():
-    for variants in full_studies().values():
+    for name in STUDIES:
         efforts = {}
-        for variant in variants:
+        for variant in list_variants(name):
             effort = [(trial.delta, trial.steps, trial.seeds) for trial in variant.trials()]
             assert efforts.setdefault(variant.panel, effort) == effort
 
 
 @pytest.mark.slow
 def test_every_variant_has_valid_flags_and_its_batch_size():
-    variants = sum(full_studies().values(), [])
-    sizes = {own.flags: own.batch_size for own in variants if own.script != BASELINES}
+    sizes = {own.flags: own.samples for name in STUDIES for own in list_variants(name) if not own.is_baseline}
     for flags, size in sizes.items():
         args = wpo_spo.parse_args(list(flags))
         assert args.num_envs * args.num_steps == size
@@ -70,7 +71,7 @@ def test_every_variant_has_valid_flags_and_its_batch_size():
 @pytest.mark.parametrize("algo", ["ppo", "trpo", "a2c"])
 def test_a_baseline_takes_its_step_size_and_trains_for_its_steps(tmp_path, algo):
     sb3 = pytest.importorskip("benchmark.studies.sb3")
-    args = sb3.Args(tmp_path, algo, "Taxi-v4", 640, seed=1, table=True, delta=0.04)
+    args = sb3.Args(tmp_path, algo, "Taxi-v4", 640, seed=1, delta=0.04)
     options = sb3.hyperparameters(args)
     assert options.get("target_kl", 10 * options["learning_rate"]) == 0.04
     sb3.train(args)
@@ -99,8 +100,8 @@ def test_a_study_searches_then_trains_its_seeds_and_then_has_nothing_left(tmp_pa
         return []
 
     monkeypatch.setattr(study, "run_jobs", run_jobs)
-    monkeypatch.setattr(design, "DELTAS", (0.01, 0.6))
-    monkeypatch.setitem(design.SMOKE_STEPS, design.OURS, 100)
+    monkeypatch.setattr(variants, "DELTAS", (0.01, 0.6))
+    monkeypatch.setattr(study, "SMOKE_STEPS", 100)
     args = study.Args(name="wpo-spo", preset="smoke", studies=("GRID",), out=tmp_path / "my results", changed="keep")
     study.main(args)
     study.main(args)

@@ -8,13 +8,12 @@ import pandas as pd
 from benchmark import reproduce
 from benchmark.common.cli import parse
 from benchmark.sweeps import settings
-from benchmark.sweeps.plan import plan
+from benchmark.sweeps.plan import env_version, plan
 
 
 def requests_of(out, text):
     """As a new process would see them."""
-    settings.script_ids.cache_clear()
-    settings.env_version.cache_clear()
+    env_version.cache_clear()
     own, _, overrides = text.partition(" -- ")
     return reproduce.list_requests(parse(reproduce.Args, "", shlex.split(own)), shlex.split(overrides), out)
 
@@ -39,7 +38,7 @@ def make_up(request, steps=None, columns=None, **entries):
         "tasks": script.tasks_of(request.args),
         "script": request.script.name,
         "script_versions": [script.VERSION],
-        "env_versions": [settings.env_version(request.game)],
+        "env_versions": [env_version(request.game) if ":" in request.game else {}],
     }
     size = request.args.batch_size
     rows = pd.DataFrame({"global_step": range(size, 1 + (request.steps if steps is None else steps), size), "agent": 1})

@@ -7,7 +7,7 @@ from helpers import ROOT
 from sweeps.sweep_helpers import make_up, requests_of
 
 from benchmark import reproduce
-from benchmark.checks import beside_openai, learning, verify
+from benchmark.checks import beside_openai, learning
 
 OPENAI = pd.read_csv(ROOT / "benchmark/analysis/data/openai_ppo_first_million.csv")
 
@@ -31,12 +31,13 @@ def test_the_limits_come_from_the_spread_of_openais_runs():
     ],
 )
 def test_verify_passes_only_a_whole_run_like_openais(tmp_path, monkeypatch, flags, iterations, shifts, verdict):
-    monkeypatch.setattr(verify, "draw", lambda *_: None)
+    monkeypatch.setattr(beside_openai, "draw", lambda *_: None)
     requests = requests_of(tmp_path, f"--preset verify --games starpilot -- {flags}")
     theirs = OPENAI.query("env_id == 'starpilot' and run == 1")
-    columns = {name: theirs[name].to_numpy().repeat(4)[:iterations] + shifts.get(name, 0) for name in verify.MEASURES}
+    measures = beside_openai.MEASURES
+    columns = {name: theirs[name].to_numpy().repeat(4)[:iterations] + shifts.get(name, 0) for name in measures}
     make_up(requests[0], iterations * 16_384, columns)
-    assert verify.check(requests, tmp_path) == (verdict == "passes")
+    assert beside_openai.check(requests, tmp_path) == (verdict == "passes")
     assert verdict in (tmp_path / "verify.txt").read_text()
 
 

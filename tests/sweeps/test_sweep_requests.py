@@ -50,11 +50,6 @@ def test_a_grids_folders_can_be_typed_and_those_of_earlier_releases_are_found(tm
     assert names == ["starpilot__dualadv_alpha=0.1__1", "starpilot__dualadv%20alpha%3D3__1"]
 
 
-def test_methods_that_a_later_flag_makes_equal_get_a_warning(tmp_path, capsys):
-    requests_of(tmp_path, f"{ONE} --methods dualadv alpha-10 -- --alpha 2")
-    assert "dualadv and alpha-10 have one script and the same settings" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -29,8 +29,7 @@ HANG = "import time; time.sleep(60)"
 def machine(monkeypatch, tmp_path):
     """With a GPU, one CUDA test that passes, and a CleanRL that pip cannot fetch."""
     found = {"gpu": "Card"}
-    for module in (speed, gpu_check):
-        monkeypatch.setattr(module, "this_machine", lambda _: found)
+    monkeypatch.setattr(speed, "this_machine", lambda _: found)
     monkeypatch.setattr(gpu_check, "CUDA_TESTS", ["-c", "print('1 passed')"])
     monkeypatch.setattr(cleanrl, "install", lambda folder: (folder / "cleanrl").exists())
     monkeypatch.chdir(tmp_path)
