@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 PAGE = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 SMALLER = {"--num-envs 16 --num-steps 64": "--num-envs 2 --num-steps 16", "25e3": "96", "20e3": "64"}
-SMALLER |= {"--seeds 1 2": "--seeds 1", "--episodes 50": "--episodes 1 --trust"}  # here the copy is outside the project
+SMALLER |= {"--seeds 1 2": "--seeds 1", "--episodes 50": "--episodes 2 --trust"}  # here the copy is outside the project
 SWEEP_SIZES = " --num-envs 2 --num-steps 16 --update-epochs 1"
 
 
