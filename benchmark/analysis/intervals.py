@@ -18,12 +18,13 @@ class Estimate(NamedTuple):
     low: float | None = None
     high: float | None = None
 
-    def text(self, digits: int = 2, missing: str = "n/a") -> str:
+    def text(self, missing: str = "n/a") -> str:
         if self.value is None:
             return missing
-        if self.low is None:
-            return f"{self.value:.{digits}f}"
-        return f"{self.value:.{digits}f} [{self.low:.{digits}f}, {self.high:.{digits}f}]"
+        return f"{self.value:.3f}" if self.low is None else "{:.3f} [{:.3f}, {:.3f}]".format(*self)
+
+    def as_row(self, missing: str) -> dict:
+        return dict(zip(self._fields, np.array(self, dtype=float))) | {"text": self.text(missing)}
 
 
 def estimate(statistic: Callable, samples: Sequence[np.ndarray], resamples: int = RESAMPLES) -> Estimate:
@@ -35,20 +36,13 @@ def estimate(statistic: Callable, samples: Sequence[np.ndarray], resamples: int 
     if smallest == 1:
         return Estimate(value)
 
-    result = stats.bootstrap(
-        samples,
-        lambda *resampled, axis: statistic(*resampled),
-        vectorized=True,
-        n_resamples=resamples,
-        batch=1000,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    )
+    options = {"vectorized": True, "n_resamples": resamples, "batch": 1000, "method": "percentile", "rng": 0}
+    result = stats.bootstrap(samples, lambda *resampled, axis: statistic(*resampled), **options)
     return Estimate(value, *map(float, result.confidence_interval))
 
 
 def mean(values: np.ndarray) -> Estimate:
-    return estimate(lambda x: x.mean(-1), [values])
+    return estimate(mean_over_games, [values])
 
 
 def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
@@ -76,16 +70,8 @@ def optimality_gap(*games: np.ndarray) -> np.ndarray:
     return 1 - np.concatenate(games, -1).clip(max=1).mean(-1)
 
 
-METRICS = {
-    "mean": mean_over_games,
-    "median": median_over_games,
-    "IQM": interquartile_mean,
-    "optimality gap": optimality_gap,
-}
-
-
-def aggregates(scores: ByGame) -> dict[str, Estimate]:
-    return {name: estimate(statistic, scores) for name, statistic in METRICS.items()}
+METRICS = {"mean": mean_over_games, "median": median_over_games, "IQM": interquartile_mean}
+METRICS["optimality gap"] = optimality_gap
 
 
 def performance_profile(scores: ByGame, thresholds: np.ndarray) -> np.ndarray:

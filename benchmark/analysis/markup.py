@@ -54,5 +54,6 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
 
 def spreadsheet(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" + cell if is_formula else cell
+    if not isinstance(cell, str):
+        return cell
+    return re.sub(r"^(?=[-=+@])", "'", escaped(cell, str))

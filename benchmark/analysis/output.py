@@ -3,19 +3,30 @@
 import hashlib
 import json
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmark.analysis.comparison import REASONS
 from benchmark.analysis.markup import latex, markdown, markdown_table, spreadsheet
-from benchmark.analysis.plotting import LETTER_WIDTH, LINE_HEIGHT, printed, save_figure
+from benchmark.analysis.plotting import add_title, save_figure
 from benchmark.common.cli import require
 
-RECORD = ".report.json"  # the hash of each file that the last report wrote
 PAPER_FILES = {"normalised_curves": "figure1", "test_curves": "figure5", "train_curves": "figure6", "returns": "table1"}
+REASONS = {  # what a table says in place of a number, and what that means
+    "no runs": "the method has no run on a game",
+    "no episodes": "no episode ended in the steps that are scored",
+    "diverged": "every run on a game stopped at a number that was not finite",
+    "not comparable": "PLR's train return is over the levels that it chose, so neither that nor its gap is shown",
+    "two scales": "the training and test tasks have different ranges of return, so there is no gap",
+    "seen levels": "the test levels include training levels, so there is no gap",
+    "other task": "the method did not play the baseline's task, so the two are not compared",
+    "not published": "the source lacks a game for that method",
+    "only means": "this needs each run's score, and the source has one number for a game",
+    "not measured": "on some game there is no such evaluation, or no range by which to normalise it",
+    "no effect": "the option changes no frame of that game",
+}
 LATEX = r"""%% Needs \usepackage{booktabs,graphicx}
 \begin{table}[htbp]
 \centering
@@ -33,10 +44,6 @@ class Table:
     caption: str
     cells: pd.DataFrame
     """of text. The name of its columns stands in the corner"""
-    ranked: dict[str, int] = field(default_factory=dict)
-    """the columns whose best cell is bold: 1 where that is the highest, and -1 the lowest"""
-    across: bool = False
-    """whether the best is that of each row, and not of each column"""
 
     def __post_init__(self) -> None:
         for reason, meaning in REASONS.items():
@@ -49,20 +56,11 @@ class Table:
         rows = [[self.cells.columns.name, *self.cells], *self.cells.itertuples(name=None)]
         return f"{markdown(self.caption)}\n\n{markdown_table(rows)}"
 
-    def latex(self) -> str:
-        cells = self.cells.map(latex).replace(r"(?<![^ ])(\{\[\})?-(?=\d)", r"\1$-$", regex=True)
-        merits = pd.DataFrame(index=cells.index)
-        for column, sign in self.ranked.items():  # by the number as it is printed, so that ties share the bold
-            merits[column] = sign * self.cells[column].str.extract(r"^(-?\d+\.\d+)")[0].astype(float)
-        rivals = merits.T if self.across else merits
-        best = (rivals == rivals.max()) & (rivals.count() > 1)
-        bold = (best.T if self.across else best).reindex(columns=cells.columns, fill_value=False).astype(bool)
-
-        styler = cells.mask(bold, r"\textbf{\boldmath " + cells + "}").style
-        styler.format_index(latex, axis="index").format_index(latex, axis="columns")
+    def latex(self, label: str) -> str:
+        cells = self.cells.map(latex).replace(r"(?<![^ ])(\{\[\})?-(?=\d)", r"\1$-$", regex=True)  # true minus signs
+        styler = cells.style.format_index(latex, axis="index").format_index(latex, axis="columns")
         tabular = styler.to_latex(hrules=True, column_format="l" + "r" * cells.shape[1])
-        caption = f"{self.caption} The best measured value is in bold." if bold.any(axis=None) else self.caption
-        return LATEX % (latex(caption), self.label, tabular.strip())
+        return LATEX % (latex(self.caption), label, tabular.strip())
 
 
 @dataclass
@@ -71,9 +69,10 @@ class Output:
     titles: bool
     paper: bool
     warnings: list[str]
+    prefix: str = ""
 
     def name(self, usual: str) -> str:
-        return PAPER_FILES.get(usual, usual) if self.paper else usual
+        return self.prefix + (PAPER_FILES.get(usual, usual) if self.paper else usual)
 
     def write(self, name: str, paragraphs: list[str]) -> None:
         (self.folder / name).write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
@@ -85,21 +84,18 @@ class Output:
     def tables(self, name: str, tables: list[Table]) -> list[str]:
         """NAME.md has them all, and NAME.tex the first. Each file has the warnings, since it may travel alone."""
         name = self.name(name)
-        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        warnings = [f"Warning: {warning}" for warning in dict.fromkeys(self.warnings)]
         for table in tables:
-            stem = name if table is tables[0] else f"{name}_{table.label.removeprefix(name.replace('_', '-') + '-')}"
-            self.write(f"{stem.replace('-', '_')}.tex", [table.latex(), *(f"% {latex(line)}" for line in warnings)])
+            stem = name if table is tables[0] else f"{name}_{table.label.removeprefix(f'{name}_')}"
+            self.write(f"{stem}.tex", [table.latex(stem), *(f"% {latex(line)}" for line in warnings)])
         paragraphs = [table.markdown() for table in tables]
         self.write(f"{name}.md", [*paragraphs, *map(markdown, warnings)])
         return paragraphs
 
     def figure(self, name: str, figure: Figure, title: str, protocol: str) -> str:
         """Writes a PNG and a PDF, and returns the Markdown that shows it."""
-        lines = [title, protocol, "See the warnings in the report"] if self.warnings else [title, protocol]
         if self.titles:
-            text = "\n".join(printed(line, int(figure.get_figwidth() / LETTER_WIDTH)) for line in lines)
-            figure.suptitle(text, fontsize=10)
-            figure.set_figheight(figure.get_figheight() + LINE_HEIGHT * len(text.splitlines()))
+            add_title(figure, [title, protocol, "See the report's warnings"] if self.warnings else [title, protocol])
         save_figure(figure, self.folder / self.name(name))
         return f"![{markdown(title)}]({self.name(name)}.png)"
 
@@ -115,7 +111,8 @@ def replace_report(draft: Path, folder: Path, inputs: tuple[Path, ...]) -> None:
         is_in_the_way = path.name in names and path.expanduser().resolve().parent == folder.resolve()
         require(not is_in_the_way, f"the report would write over --published {path}. Rename it, or change --out.")
 
-    record = folder / RECORD
+    folder.mkdir(parents=True, exist_ok=True)
+    record = folder / ".report.json"
     earlier = json.loads(record.read_bytes()) if record.exists() else {}
     for name, _ in hashes(folder, set(earlier) - names).items() & earlier.items():
         (folder / name).unlink()

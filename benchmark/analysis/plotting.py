@@ -4,7 +4,6 @@ import math
 import re
 import textwrap
 import zlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from matplotlib.ticker import EngFormatter
 
 from benchmark.analysis.markup import MATHS, escaped
 
-matplotlib.use("Agg")
 matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "axes.grid": True})
 matplotlib.rcParams.update({"grid.alpha": 0.25, "legend.frameon": False, "legend.handlelength": 3, "pdf.fonttype": 42})
 
@@ -31,14 +29,13 @@ LINE_HEIGHT = 0.2
 LONGEST_LABEL = 72  # letters in a line
 
 
-def assign_colours(methods: Iterable[str]) -> dict[str, str]:
-    """A colour follows from the name, so it is the same in every report. Of two that want one, the first keeps it."""
+def assign_colours(names: dict[str, str]) -> dict[str, str]:
+    """A method's colour follows from its name, so it is the same in every report, unless an earlier method has it."""
     colours: dict[str, str] = {}
-    for method in dict.fromkeys(methods):
-        name = method.lower().removesuffix("_procgen").replace("_", "-").replace("ppo-dualadv", "dualadv")
-        start = zlib.crc32(name.encode()) % len(SPARE_COLOURS)
-        choices = [*SPARE_COLOURS[start:], *SPARE_COLOURS[:start], *reversed(COLORS)]
-        colours[method] = min([OWN_COLOURS.get(name, choices[0]), *choices], key=list(colours.values()).count)
+    for method, name in names.items():
+        name = name.lower().removesuffix("_procgen").replace("_", "-").replace("ppo-dualadv", "dualadv")
+        wanted = OWN_COLOURS.get(name, SPARE_COLOURS[zlib.crc32(name.encode()) % len(SPARE_COLOURS)])
+        colours[method] = min([wanted, *SPARE_COLOURS, *COLORS], key=list(colours.values()).count)
     return colours
 
 
@@ -49,28 +46,39 @@ def printed(text: str, letters: int = LONGEST_LABEL) -> str:
     return textwrap.fill(spelled, letters, break_on_hyphens=False, break_long_words=False)
 
 
-def draw_band(ax: Axes, steps: np.ndarray, mean: np.ndarray, deviation: np.ndarray, **style: Any) -> Any:
+def panels(titles: list[str], height: float = 2.7, margin: float = 0, most: int = 4) -> Figure:
+    """A panel for each title, in rows of at most `most`. `margin` is more width, in inches."""
+    columns = min(most, len(titles))
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure(figsize=(max(7.5, 3.2 * columns + margin), height * rows + 0.3), layout="constrained")
+    for place, title in enumerate(titles, 1):
+        ax = figure.add_subplot(rows, columns, place)
+        ax.set_title(printed(title, 36), fontsize=11, y=1)  # a fixed y spares Matplotlib a slow search
+        ax.locator_params(nbins=5)
+    return figure
+
+
+def draw_band(ax: Axes, steps: Any, games: list[np.ndarray], **style: Any) -> Any:
+    """The mean over games of (seeds, steps) curves, ± the deviation of a mean that takes one run from each game."""
+    mean = np.mean([curves.mean(axis=0) for curves in games], axis=0)
+    if min(map(len, games)) > 1:
+        deviation = np.sqrt(sum(curves.var(axis=0, ddof=1) for curves in games)) / len(games)
+        ax.fill_between(steps, mean - deviation, mean + deviation, color=style["color"], alpha=0.15, linewidth=0)
     if np.isfinite(mean).sum() == 1:  # one point draws no line
         style |= {"marker": "o", "markevery": None}
-    ax.fill_between(steps, mean - deviation, mean + deviation, color=style["color"], alpha=0.15, linewidth=0)
+    ax.set_xlabel("steps")
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     return ax.plot(steps, mean, **style)[0]
 
 
-def mean_and_variance(curves_by_seed: Any) -> tuple[np.ndarray, np.ndarray]:
-    curves = np.asarray(curves_by_seed, dtype=float)
-    variance = curves.var(axis=0, ddof=1) if len(curves) > 1 else np.full(curves.shape[1], np.nan)
-    return curves.mean(axis=0), variance
+def add_title(figure: Figure, lines: list[str]) -> None:
+    text = "\n".join(printed(line, int(figure.get_figwidth() / LETTER_WIDTH)) for line in lines)
+    figure.suptitle(text, fontsize=10)
+    figure.set_figheight(figure.get_figheight() + LINE_HEIGHT * len(text.splitlines()))
 
 
-def plot_band(ax: Axes, steps: np.ndarray, curves_by_seed: Any, label: str, color: Any, **style: Any) -> Any:
-    """The mean of (seeds, steps) curves, in a band of one standard deviation. Returns the line."""
-    mean, variance = mean_and_variance(curves_by_seed)
-    return draw_band(ax, steps, mean, np.sqrt(variance), label=label, color=color, **style)
-
-
-def add_legend(figure: Figure, keys: dict[str, Any], note: str = "") -> None:
-    """Below a figure of constrained layout, which grows to hold it. `keys` has a line or a patch for each label."""
+def add_legend(figure: Figure, keys: dict[str, Any], note: str = "") -> Figure:
+    """Below the figure, which grows to hold it. `keys` has a line or a patch for each label."""
     labels = [printed(label) for label in keys]
     title = printed(note, int(figure.get_figwidth() / LETTER_WIDTH))
     widths = sorted((0.9 + LETTER_WIDTH * min(LONGEST_LABEL, len(label)) for label in labels), reverse=True)
@@ -80,10 +88,10 @@ def add_legend(figure: Figure, keys: dict[str, Any], note: str = "") -> None:
     legend = figure.legend(keys.values(), [" "] * len(keys), loc="outside lower center", ncols=columns, title=title)
     for text, label in zip(legend.get_texts(), labels):  # given at once, a label that starts with _ could be dropped
         text.set_text(label)
+    return figure
 
 
 def save_figure(figure: Figure, path_without_suffix: Path) -> None:
-    path_without_suffix.parent.mkdir(parents=True, exist_ok=True)
     ConstrainedLayoutEngine().execute(figure)  # once, where each savefig() would do so and draw the figure twice
     figure.set_layout_engine(None)
     figure.savefig(f"{path_without_suffix}.png", dpi=110)

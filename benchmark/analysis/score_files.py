@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmark.analysis.published import RANGES
+from benchmark.analysis.published import GAMES
 from benchmark.common.cli import UserError, require
 
 Lines = dict[int, list[str]]  # the cells of each line, by its number
@@ -41,7 +41,7 @@ def plain(text: str) -> str:
 def game_named(text: str) -> str | None:
     """From BigFish, Big Fish or procgen-bigfish-v0."""
     name = re.sub(r"procgen|v0$| ", "", plain(text))
-    return name if name in RANGES else None
+    return name if name in GAMES else None
 
 
 def role_of(heading: str) -> str:
@@ -107,7 +107,7 @@ def read_line(header: list[str], row: list[str], default_method: str) -> list[di
     for column in score_columns(header):
         role = role_of(header[column])
         game = game_named(header[column]) or game_named(cells.get("game", ""))
-        require(game, f"{cells.get('game', '')!r} is not a game. They are: {', '.join(RANGES)}")
+        require(game, f"{cells.get('game', '')!r} is not a game. They are: {', '.join(GAMES)}")
         method = cells.get("method", header[column] if role == "unknown" else default_method)
         if role == "one game" and "method" not in cells and role_of(header[0]) in ("ignored", "unknown"):
             method = row[0]

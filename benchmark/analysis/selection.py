@@ -1,10 +1,9 @@
 """Which runs are seeds of one method, which are long enough to score, and what is missing or unequal."""
 
 import itertools
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from benchmark.analysis.markup import count, listed
@@ -39,22 +38,11 @@ def method_order(name: str) -> tuple:
     return [*PAPER_NAMES, base].index(base), parts
 
 
-def setting_text(run: Run, name: str) -> str:
-    value = run.settings.get(name, "not used")
-    if isinstance(value, dict):  # options, as they are typed
-        return "(" + " ".join(f"{key}={item}" for key, item in sorted(value.items())) + ")" if value else "none"
-    return str(value)
-
-
 def differing(runs: list[Run]) -> list[str]:
     """The settings in which the runs disagree. A run that is older than a flag has it switched off."""
-    names = []
-    for name in dict.fromkeys(name for run in runs for name in run.settings):
-        values = [run.settings[name] for run in runs if name in run.settings]
-        is_new = len(values) < len(runs) and any(values)
-        if is_new or len({json.dumps(value, sort_keys=True) for value in values}) > 1:
-            names.append(name)
-    return names
+    names = dict.fromkeys(name for run in runs for name in run.settings)
+    first = runs[0].settings
+    return [name for name in names if any((run.settings.get(name) or 0) != (first.get(name) or 0) for run in runs)]
 
 
 def separate_settings(runs: list[Run], warnings: list[str]) -> None:
@@ -66,7 +54,7 @@ def separate_settings(runs: list[Run], warnings: list[str]) -> None:
         if names:
             warnings.append(f"The runs named {method} differ in {', '.join(names)}, so they are shown apart.")
             for run in alike:
-                run.method += " [" + ", ".join(f"{name}={setting_text(run, name)}" for name in names) + "]"
+                run.method += " [" + ", ".join(f"{name}={run.settings.get(name, 'not used')}" for name in names) + "]"
 
 
 def find_methods(wanted: str, runs: list[Run], option: str) -> list[str]:
@@ -82,11 +70,9 @@ def find_ppo(runs: list[Run]) -> str | None:
     candidates = []
     for method, own in group(runs, lambda run: run.method).items():
         if all(run.config["script"] == successor(run.config) == "ppo_procgen.py" for run in own):
-            given = own[0].config["settings"]
-            changed = sum(given.get(name) != value for name, value in own[0].config["defaults"].items())
-            candidates.append(
-                (PAPER_NAMES.get(own[0].exp_name.lower()) != "PPO", changed, method_order(method), method)
-            )
+            has_other_name = PAPER_NAMES.get(own[0].exp_name.lower()) != "PPO"
+            changed = sum(own[0].config["settings"].get(name) != x for name, x in own[0].config["defaults"].items())
+            candidates.append((has_other_name, changed, method))
     return min(candidates)[-1] if candidates else None
 
 
@@ -94,11 +80,9 @@ def drop_repeats(runs: list[Run], warnings: list[str]) -> list[Run]:
     """Of several runs with one seed, the longest counts, and of those the newest."""
     kept = []
     for repeats in group(runs, lambda run: (run.method, run.game, run.seed)).values():
-        *others, best = sorted(repeats, key=lambda run: (run.steps, -run.age, run.name))
+        *others, best = sorted(repeats, key=lambda run: (run.steps, run.config["started"], run.name))
         kept.append(best)
-        for run in others:
-            why = "newer" if run.steps == best.steps else "longer"
-            warnings.append(f"{run.name} is left out: it repeats the seed of {best.name}, which is {why}.")
+        warnings += [f"{run.name} is left out: it repeats the seed of {best.name}." for run in others]
     return kept
 
 
@@ -106,20 +90,20 @@ def shared_length(runs: list[Run], steps: int | None, expected: Expected) -> int
     """`steps`, or else the shortest run's, up to what a sweep asked for. A run that diverged cuts no other."""
     longest = max(run.steps for run in runs)
     require(longest, "no run has finished an iteration yet")
-    if steps:
-        require(steps <= longest, f"--steps {steps:,} is more than the longest run has: {longest:,}")
+    if steps is not None:
+        require(0 < steps <= longest, f"--steps must be 1 to {longest:,}, the longest run's, and not {steps:,}")
         return steps
 
     most = min(expected.get(case_of(run), longest) for run in runs)
-    lengths = [min(run.steps, most) for run in runs if run.steps and not run.diverged] or [longest]
+    lengths = [min(run.steps, most) for run in runs if run.steps and "diverged" not in run.config] or [longest]
     return min(length for length in lengths if length >= SHORTEST_SHARE * max(lengths))
 
 
 def drop_short(runs: list[Run], steps: int, warnings: list[str]) -> list[Run]:
     """A run that diverged stays, to be counted."""
     for run in runs:
-        if run.diverged:
-            warnings.append(f"{run.name} diverged at step {run.diverged:,}.")
+        if "diverged" in run.config:
+            warnings.append(f"{run.name} diverged at step {run.config['diverged']:,}.")
         elif run.steps < steps:
             warnings.append(f"{run.name} is left out: it is unfinished or too short, at {run.steps:,} steps.")
         elif run.steps < run.planned_steps:
@@ -129,45 +113,33 @@ def drop_short(runs: list[Run], steps: int, warnings: list[str]) -> list[Run]:
     if longer:
         cut = f"{count(len(longer), 'run')} of up to {max(longer.values()):,} steps"
         warnings.append(f"The report cuts {cut} to {steps:,} (see --steps).")
-    return [run for run in runs if run.diverged or run.steps >= steps]
+    return [run for run in runs if "diverged" in run.config or run.steps >= steps]
 
 
-def find_missing(runs: list[Run], expected: Expected) -> list[str]:
+def find_missing(runs: list[Run], expected: Expected) -> Iterator[str]:
     """Every method should have every game with every seed, and a sweep all that it asked for."""
     present = {(run.method, run.game, run.seed) for run in runs}
     wanted = set(itertools.product(*map(set, zip(*present))))
     wanted |= set(expected) - set(map(case_of, runs))
-
-    missing = defaultdict(list)
-    for method, game, seed in sorted(wanted - present):
-        missing[method, game].append(seed)
-    return [f"Missing: {method} on {game}, seed {listed(seeds)}." for (method, game), seeds in missing.items()]
+    for (method, game), cases in itertools.groupby(sorted(wanted - present), lambda case: case[:2]):
+        yield f"Missing: {method} on {game}, seed {listed(seed for *_, seed in cases)}."
 
 
-def tasks_differ(runs: list[Run], split: str) -> bool:
-    """Whether two of the runs play one game in different ways."""
-    tasks = {run.game: run.tasks[split] for run in runs}
-    return any(run.tasks[split] != tasks[run.game] for run in runs)
-
-
-def find_mismatches(runs: list[Run]) -> list[str]:
-    warnings = []
+def find_mismatches(runs: list[Run]) -> Iterator[str]:
     for split in SPLITS:
-        if tasks_differ(runs, split):
-            tasks = "; ".join(sorted({str(run.tasks[split]) for run in runs}))
-            warnings.append(f"The methods have different {split} tasks ({tasks}), so not all can be ranked.")
+        tasks = sorted({str(run.tasks[split]) for run in runs})
+        if len(tasks) > 1:
+            yield f"The methods have different {split} tasks ({'; '.join(tasks)}), so not all can be ranked."
     by_script = group(runs, lambda run: run.config["script"])
     for own in [*by_script.values(), *group(runs, lambda run: run.method).values()]:
         if len({code for run in own for code in run.code}) > 1:
-            methods = listed(run.method for run in own)
-            scripts = listed(run.config["script"] for run in own)
-            warnings.append(f"The runs of {methods} were trained by different versions of the code in {scripts}.")
+            code = f"the code in {listed(run.config['script'] for run in own)}"
+            yield f"The runs of {listed(run.method for run in own)} were trained by different versions of {code}."
     for game, own in group(runs, lambda run: run.game).items():
         if "env_code" in differing(own) or any(len(run.config["env_versions"]) > 1 for run in own):
-            warnings.append(f"The runs on {game} played different versions of that env's code.")
+            yield f"The runs on {game} played different versions of that env's code."
     for run in runs:
-        if isinstance(run.settings.get("anneal_lr"), str):
-            warnings.append(f"{run.name} annealed its learning rate {run.settings['anneal_lr']}.")
+        if run.settings.get("anneal_lr") == "twice":
+            yield f"The annealed learning rate of {run.name} rose again, as it does when a run is extended."
         if run.tests_on_training_levels:
-            warnings.append(f"The test levels of {run.name} include training levels, so it has no gap.")
-    return warnings
+            yield f"The test levels of {run.name} include training levels, so it has no gap."

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmark.analysis.plotting import COLORS, PUBLISHED_BAND, add_legend
-from benchmark.analysis.published import OPENAI_LABEL, RANGES, first_million
+from benchmark.analysis.published import GAMES, OPENAI_LABEL, first_million
 from benchmark.checks import begun_run
 from benchmark.sweeps.settings import Request
 
@@ -68,7 +68,7 @@ def check(requests: list[Request], out: Path) -> bool:
     logs = {}
     verdicts = {}
     for request in requests:
-        run = begun_run(request.run_dir, 200) if request.game in RANGES else None
+        run = begun_run(request.run_dir, 200) if request.game in GAMES else None
         if run is None:
             verdicts[request.name] = "FAILS: it has logged nothing on 200 easy levels of one game with default options"
             continue

@@ -49,16 +49,12 @@ def level_options(task: Task) -> Record:
     return {"start_level": task.start_level, "num_levels": task.num_levels}
 
 
-def levels_of(task: Task) -> range:
-    return range(int(task.start_level), int(task.start_level + task.num_levels) if task.num_levels else ALL_LEVELS)
-
-
 def unseen_levels(config: Record | None) -> range:
     """High levels that neither the run nor its --init-from ancestors trained on. Training on all leaves none."""
     if config is None:
         return range(FIRST_UNSEEN, ALL_LEVELS)
     free = unseen_levels(config["parent"])
-    trained = levels_of(Task(**config["tasks"]["train"]))
+    trained = Task(**config["tasks"]["train"]).levels
     below = range(free.start, min(free.stop, trained.start))
     above = range(max(free.start, trained.stop), free.stop)
     return max(below, above, key=len)

@@ -1,8 +1,8 @@
 """Print an evaluation, and write it into its run folder without losing an earlier one."""
 
-import itertools
 import json
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from benchmark.analysis.intervals import Estimate
 from benchmark.evaluation.saved import SavedRun
 
 Record = dict[str, Any]
-FILMS = r"-(agent\d+|(test_)?(sampled|greedy))\.(gif|mp4)"
+ENDINGS = r"\.json|\.csv|-(agent\d+|(test_)?(sampled|greedy))\.(gif|mp4)"  # of one evaluation's files
 
 
 def stored(estimate: Estimate) -> Record:
@@ -22,7 +22,7 @@ def stored(estimate: Estimate) -> Record:
 def show_estimates(record: Record, prefix: str = "") -> None:
     for name, value in record.items():
         if isinstance(value, dict) and "low" in value:
-            print(f"  {prefix + name:48} {Estimate(**value).text(3)}")
+            print(f"  {prefix + name:48} {Estimate(**value).text()}")
         elif isinstance(value, dict):
             show_estimates(value, f"{prefix}{name}.")
 
@@ -68,16 +68,11 @@ class Files:
         return self.has_same_settings() and self.record["robustness"] >= self.robustness and self.path(".csv").exists()
 
     def keep_earlier(self) -> None:
-        """Its files get a name that states its settings."""
-        earlier = [int(self.record.get(name, 0)) for name in ("episodes", "seed", "global_step")]
-        words = "-episodes{}-seed{}-at{}".format(*earlier)
-        marks = itertools.chain([words], (f"{words}-{number}" for number in itertools.count(2)))
-        mark = next(mark for mark in marks if not self.path(f"{mark}.json").exists())
-        endings = [path.name.removeprefix(self.path("").name) for path in self.folder.glob("evaluation*")]
-        for ending in [".csv", ".json", *filter(re.compile(FILMS).fullmatch, endings)]:
-            if self.path(ending).exists():
-                kept = self.path(ending).rename(self.path(mark + ending))
-                print(f"The earlier {self.path(ending).name} is now {kept.name}")
+        kept = self.folder / "replaced" / datetime.now().strftime("%Y%m%d-%H%M%S.%f")
+        for path in self.folder.iterdir():
+            if re.fullmatch(f"(evaluation|episodes){re.escape(self.suffix)}({ENDINGS})", path.name):
+                kept.mkdir(parents=True, exist_ok=True)
+                print(f"The earlier {path.name} is now {path.rename(kept / path.name)}")
 
     def write(self, record: Record, episodes: pd.DataFrame, films: dict[str, bytes] | None = None) -> None:
         if not self.has_same_settings() or self.record["robustness"] > self.robustness:

@@ -13,7 +13,7 @@ import torch
 from tqdm import tqdm
 
 from benchmark.common.cli import require
-from benchmark.evaluation.conditions import Condition, levels_of
+from benchmark.evaluation.conditions import Condition
 from benchmark.evaluation.player import Player, Step
 from benchmark.evaluation.saved import SavedRun
 
@@ -49,7 +49,7 @@ def play_episodes(run: SavedRun, number: int, condition: Condition) -> pd.DataFr
                 break
 
     table = pd.DataFrame(rows, columns=["agent", "game", "condition", "level", "return", "length"])
-    asked = levels_of(condition.task)
+    asked = condition.task.levels
     is_asked = table["level"].between(asked.start, asked.stop - 1).all()
     require(is_asked, f"the run's script gave its test envs other levels than {asked}, which evaluation asked for")
     if not getattr(player.agent.envs.games, "has_levels", True):

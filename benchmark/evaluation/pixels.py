@@ -40,7 +40,7 @@ class Evaluation:
                 unchanged = [name for name, sample in samples.items() if sample.looks_like(original, game)]
                 table = table[(table["game"] != game) | ~table["condition"].isin(unchanged)]
                 entry = {"agent": number, "game": game, "unchanged": unchanged} | self.returns(table, game)
-                twins = {k: samples[twin.name] for k, twin in self.test.twins().items() if twin.name not in unchanged}
+                twins = {kind: samples[twin.name] for kind, twin in self.test.twins().items()}
                 entry["entropy"] = stored(intervals.mean(original.entropy(game)))
                 entry["policy_shift"] = {kind: shift(original, twin, game) for kind, twin in twins.items()}
                 entries.append(entry)
@@ -81,7 +81,9 @@ class Evaluation:
         return headline | {"returns": returns, "normalised_returns": normalised}
 
 
-def shift(original: Sample, twin: Sample, game: str) -> Record:
+def shift(original: Sample, twin: Sample, game: str) -> Record | None:
+    if twin.looks_like(original, game):
+        return None
     measures = {"kl": original.kl(twin, game), "agreement": original.agreement(twin, game)}
     measures["entropy"] = twin.entropy(game)
     return {name: stored(intervals.mean(values)) for name, values in measures.items()}

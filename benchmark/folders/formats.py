@@ -15,6 +15,8 @@ from benchmark.folders.code import BLIND, read_source, sha256, shipped_name
 
 FORMAT_VERSION = 5
 TAIL_BYTES = 8192  # enough for the last two rows of a metrics.csv
+FREE_FLAGS = """exp_name run_dir resume edited checkpoint_interval keep_every capture_video track wandb_project_name
+wandb_entity cuda torch_deterministic bf16 compile""".split()  # they do not make a run another one
 Record = dict[str, Any]
 OLDER = yaml.safe_load(Path(__file__).with_name("older_settings.yaml").read_bytes())
 

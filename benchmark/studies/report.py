@@ -1,6 +1,5 @@
 """A figure and a table for each study, and one page that shows them all."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmark.analysis.curves import bin_returns, fill_gaps
 from benchmark.analysis.markup import markdown_table
-from benchmark.analysis.plotting import COLORS, add_legend, plot_band, save_figure
+from benchmark.analysis.plotting import COLORS, add_legend, draw_band, panels, save_figure
 from benchmark.studies import geometry
 from benchmark.studies.variants import BINS, Variant
 
@@ -22,14 +21,10 @@ seeds, in a band of one standard deviation. Only finished runs count."""
 
 
 def draw(variants: list[Variant], out: Path) -> Figure:
-    panels = list(dict.fromkeys(variant.panel for variant in variants))
+    titles = list(dict.fromkeys(variant.panel for variant in variants))
     methods = list(dict.fromkeys(variant.label.removesuffix(", on-policy") for variant in variants))
-    columns = min(len(panels), 3)
-    rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(max(4 * columns, 7), 3 * rows + 0.8), layout="constrained")
-    for place, panel in enumerate(panels, 1):
-        figure.add_subplot(rows, columns, place, title=panel, xlabel="steps", ylabel="return")
-
+    figure = panels(titles, most=3)
+    figure.supylabel("return", fontsize=10)
     keys = {}
     for variant in variants:
         edges = np.linspace(0, variant.steps, BINS + 1)
@@ -38,11 +33,9 @@ def draw(variants: list[Variant], out: Path) -> Figure:
         line = "--" if method == "SPO" else "-"  # WPO's curve often lies under SPO's
         style = {"color": COLORS[methods.index(method)], "linestyle": line if method == variant.label else ":"}
         if curves:
-            ax = figure.axes[panels.index(variant.panel)]
-            keys[variant.label] = plot_band(ax, edges[1:], curves, variant.label, **style)
-    if keys:
-        add_legend(figure, keys)
-    return figure
+            ax = figure.axes[titles.index(variant.panel)]
+            keys[variant.label] = draw_band(ax, edges[1:], [np.array(curves)], **style)
+    return add_legend(figure, keys)
 
 
 def write_scores(variants: list[Variant], out: Path, name: str) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import yaml
 
-from benchmark.analysis.published import GAMES, RANGES
+from benchmark.analysis.published import GAMES, TABLE_1
 from benchmark.folders.formats import is_gymnasium
 from benchmark.sweeps.methods import Method
 from benchmark.sweeps.settings import Request, flag_names
@@ -19,7 +19,7 @@ class Preset:
     summary: str
     flags: str
     methods: Sequence[str] = ("ppo", "daac", "dualadv")
-    games: Sequence[str] = GAMES
+    games: Sequence[str] = tuple(TABLE_1.index)
     seeds: Sequence[int] = (1, 2, 3)
     needs_gpu: bool = True
     tunings: dict[str, list[str]] = field(default_factory=dict)
@@ -50,5 +50,5 @@ def list_games(given: Sequence[str]) -> list[str]:
     games = []
     for word in given:
         game = word.strip() if is_gymnasium(word) else word.lower().replace(" ", "")
-        games += {"all": list(RANGES), "all-joint": ["all"]}.get(game, [game])
+        games += {"all": GAMES, "all-joint": ["all"]}.get(game, [game])
     return list(dict.fromkeys(games))

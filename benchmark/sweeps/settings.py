@@ -13,10 +13,8 @@ import pydantic_core
 from benchmark.analysis.curves import last_step
 from benchmark.common.cli import UserError
 from benchmark.common.scripts import ROOT, import_script
-from benchmark.folders.formats import is_gymnasium
+from benchmark.folders.formats import FREE_FLAGS, is_gymnasium
 
-FREE_FLAGS = """exp_name run_dir resume edited checkpoint_interval keep_every capture_video track wandb_project_name
-wandb_entity cuda torch_deterministic bf16 compile""".split()  # they do not make a run another one
 H200_RATES = {"ppo_procgen.py": 25_500, "daac_procgen.py": 12_700, "ppo_dualadv_procgen.py": 8_100}  # docs/results.md
 SIZES = {"encoder", "encoder_width", "num_envs", "num_steps", "num_minibatches", "update_epochs"}
 

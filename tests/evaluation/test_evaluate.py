@@ -143,9 +143,9 @@ def test_an_evaluation_repeats_is_skipped_when_up_to_date_and_never_loses_an_ear
     first, episodes = evaluated(run)
     assert not evaluated(run, "--seed 1")[1].equals(episodes)
     assert evaluated(run)[0] == first
-    kept = [json.loads(path.read_text()) for path in run.glob("evaluation-*.json")]
+    kept = [json.loads(path.read_text()) for path in run.glob("replaced/*/evaluation.json")]
     assert sorted((record["format_version"], record["seed"]) for record in kept) == [(1, 0), (2, 0), (2, 1)]
-    assert len(list(run.glob("episodes-*.csv"))) == 2
+    assert len(list(run.glob("replaced/*/episodes.csv"))) == 2
 
     resume(import_script(run / "script.py"), run, "--total-timesteps 48")
     assert evaluated(run)[0]["global_step"] == 48

@@ -23,7 +23,8 @@ def write(folder, expected=None, **options):
 def compared(folder, expected=None, **options):
     runs, errors = find_runs(folder)
     assert errors == []
-    return compare(runs, Options(**options), expected or {})
+    [comparison] = compare(runs, Options(**options), expected or {}, [])
+    return comparison
 
 
 def last_values(ax):

@@ -27,8 +27,8 @@ def as_parent(run, steps):
         (dict(seed=1, iterations=9), "run1 is left out: it repeats the seed", 10),
         (dict(game="maze", gamma=0.9), "differ in gamma, so they are shown apart", 10),
         (dict(seed=2, l2_coef=1e-4), "differ in l2_coef", 10),
-        (dict(seed=2, env_options={"use_backgrounds": False}), "differ in env_options", 10),
-        (dict(seed=2, test_env_options={"start_level": 500}), "differ in test_env_options", 10),
+        (dict(seed=2, env_options={"use_backgrounds": False}), "differ in train_task", 10),
+        (dict(seed=2, test_env_options={"start_level": 500}), "differ in test_task", 10),
         (dict(method="daac", seed=2), "Missing: ppo on bigfish, seed 2", 10),
         (dict(method="daac", num_levels=0), "different train tasks (500 hard levels; all hard levels)", 10),
         (dict(method="daac", game="maze"), "Normalised scores leave out", 10),
@@ -54,7 +54,7 @@ def test_edited_code_is_flagged_and_is_no_baseline(tmp_path):
     edit_config(add_run(tmp_path, "ppo"), script_versions=["edited"])
     edit_config(add_run(tmp_path, "ppo", seed=2), script="mine.py")
     assert "different versions of the code in mine.py, ppo_procgen.py" in compared(tmp_path).warnings[-1]
-    assert compared(tmp_path).baseline == "plain"
+    assert compared(tmp_path).baselines == ["plain"]
 
 
 def test_a_sweep_is_scored_at_the_length_that_it_asked_for(tmp_path):
@@ -96,7 +96,7 @@ def test_only_runs_on_one_version_of_an_env_are_seeds(tmp_path, history, methods
     assert len(compared(tmp_path).labels) == methods
 
 
-@pytest.mark.parametrize(("first_length", "methods"), [(10, 1), (5, 2), (9, 2)])
+@pytest.mark.parametrize(("first_length", "methods"), [(10, 1), (5, 2), (8, 2)])
 def test_a_run_that_was_annealed_twice_is_another_method(tmp_path, first_length, methods):
     done = np.arange(10)
     edit_log(add_run(tmp_path, seed=1, anneal_lr=True), learning_rate=5e-4 * (1 - done / 10))
@@ -126,8 +126,8 @@ def test_each_side_is_normalised_by_its_own_task_and_other_tasks_are_not_ranked(
     comparison = compared(tmp_path)
     assert comparison.normalised("daac", "train") == [pytest.approx([(20 - 2.5) / (64 - 2.5)])]
     assert comparison.normalised("daac", "test") == [pytest.approx([(10 - 1.5) / (35 - 1.5)])]
-    assert tables.summary_table(comparison).ranked == {"train return": 1}
-    assert tables.improvement(comparison, "daac", "ppo", "test")["text"] == "other task"
+    assert tables.aggregates(comparison, "test")["text"].iloc[-1] == "other task"
+    assert tables.aggregates(comparison, "train")["text"].iloc[-1] == "0.500"
 
 
 def test_rows_weigh_by_their_episodes_and_bins_weigh_the_same(tmp_path):

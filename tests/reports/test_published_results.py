@@ -14,7 +14,7 @@ def test_easy_runs_stand_beside_rliables_and_a_files(tmp_path):
     page = write(tmp_path, published=(tmp_path / "mine.csv",)).page
     values = pd.read_csv(tmp_path / "beside_published.csv").set_index(["method", "metric"])["value"]
     assert values["ppo", "P(better than published: PPG)"] == 0.2  # two of its ten runs are below 10.5
-    assert values["published: PPG", "normalised mean"] == pytest.approx((11.286 - 1) / 39, abs=1e-4)
+    assert values["published: PPG", "mean"] == pytest.approx((11.286 - 1) / 39, abs=1e-4)
     assert "| published: Theirs | 0.500 | 0.500 | only means | only means |" in page
 
 
@@ -29,7 +29,7 @@ def test_the_papers_layout_has_its_names_and_numbers_and_says_what_differs(tmp_p
     figure = write(tmp_path, paper=True, titles=False).figures["figure5"]
     table = (tmp_path / "table1.tex").read_text()
     assert "game & PPO + Adv. (Agent 1) & PPO + Adv. (Agent 2) & published: PPO &" in table
-    assert r"bigfish & \textbf{\boldmath 4.00} & 2.00 & 0.485 & 1.193 & 7.904 & 8.117" in table
+    assert r"bigfish & 4.00 & 2.00 & 0.485 & 1.193 & 7.904 & 8.117" in table
     assert "bounded, simultaneous" in table
     assert "bounded, simultaneous" in figure.legends[0].get_title().get_text()
     assert "256 envs to our 64" in legend(figure)[-1]

@@ -25,7 +25,7 @@ def test_a_cut_or_resaved_log_reads_the_same(tmp_path, text):
         ("config.json", "{", "config.json is damaged"),
         ("metrics.csv", CSV.replace(",", ";"), "must begin with column names and commas"),
         ("metrics.csv", CSV.replace("1.5", "good"), "not a table of numbers"),
-        ("metrics.csv", CSV.replace("32", "16"), "has a step twice"),
+        ("metrics.csv", CSV.replace("32", "16"), "has logged a step twice"),
     ],
 )
 def test_an_unreadable_run_is_named_and_the_rest_are_reported(tmp_path, name, text, cause):
@@ -49,6 +49,6 @@ def test_released_formats_are_reported_as_they_are(tmp_path, version):
         stored(version, name, tmp_path / "runs" / name)
     before = {path: path.stat().st_mtime_ns for path in (tmp_path / "runs").rglob("*")}
     page = write(tmp_path / "runs", out=tmp_path / "out", steps=32).page
-    assert "3 runs on 1 game: 32 steps, trained on 500 hard levels, tested on all hard levels" in page
+    assert "3 runs on fruitbot: 32 steps, trained on 500 hard levels, tested on all hard levels" in page
     assert "P(better than ppo_procgen)" in page
     assert {path: path.stat().st_mtime_ns for path in (tmp_path / "runs").rglob("*")} == before

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fake_runs import SIZE, add_run, edit_config, edit_log
-from report_helpers import last_values, legend, write
+from report_helpers import compared, last_values, legend, write
 
 from benchmark.common.cli import UserError
 from benchmark.common.scripts import ROOT
@@ -37,10 +37,10 @@ def test_curves_are_means_over_agents_and_then_over_seeds(tmp_path):
     assert last_values(each.axes[0]) == {"dualadv (Agent 1)": 7, "dualadv (Agent 2)": 11}
 
 
-def test_a_grid_is_drawn_in_the_order_of_its_values(tmp_path):
+def test_a_grid_is_listed_in_the_order_of_its_values(tmp_path):
     for alpha in (10, 2):
-        add_run(tmp_path, f"dualadv alpha={alpha}", level=[4.0 * alpha])
-    assert write(tmp_path).figures["grid"].axes[1].lines[0].get_ydata().tolist() == [0.2, 1]
+        add_run(tmp_path, f"dualadv alpha={alpha}")
+    assert list(compared(tmp_path).labels) == ["dualadv alpha=2", "dualadv alpha=10"]
 
 
 def test_a_flag_that_a_method_lacks_is_not_said_to_be_shared(tmp_path):
@@ -57,7 +57,7 @@ def test_text_stays_text_but_for_maths_in_rename(tmp_path):
     written = write(tmp_path, rename={"PPO": r"$\alpha=0$ for $5"})
     table = (tmp_path / "returns.tex").read_text()
     assert r"$\alpha=0$ for \$5 & 2.00" in table
-    assert r"=a\_b \& 50\% {-}-x \$y\$ & \textbf{\boldmath 4.00}" in table
+    assert r"=a\_b \& 50\% {-}-x \$y\$ & 4.00" in table
     assert legend(written.figures["test_curves"])[:2] == [r"$\alpha=0$ for \$5", r"=a_b & 50% --x \$y\$"]
     assert "'=a_b" in (tmp_path / "returns.csv").read_text()
     assert {path.read_text().count(r"\begin{table}") for path in tmp_path.glob("*.tex")} == {1}
@@ -87,5 +87,6 @@ def test_each_env_of_wpo_spo_has_its_own_length(tmp_path):
         del config["tasks"]
         path.write_text(json.dumps(config))
     write(tmp_path)
-    table = pd.read_csv(tmp_path / "wpo_spo.csv")[["task", "method", "steps", "final_mean", "final_se"]]
-    assert table.fillna(0).values.tolist() == [["A-v0", "SPO", 40 * SIZE, 2, 1], ["B-v0", "SPO", 10 * SIZE, 5, 0]]
+    for env, expected in {"A-v0": ["SPO", 40 * SIZE, 2, 2], "B-v0": ["SPO", 10 * SIZE, 5, 1]}.items():
+        table = pd.read_csv(tmp_path / f"{env}_returns.csv").query("measure == 'final'")
+        assert table[["method", "steps", "mean", "seeds"]].values.tolist() == [expected]

@@ -5,7 +5,7 @@ import pytest
 
 from benchmark.analysis import intervals
 from benchmark.analysis.curves import fill_gaps, whole_run_mean
-from benchmark.analysis.published import DATA, RANGES
+from benchmark.analysis.published import DATA, GAMES
 from benchmark.analysis.score_files import read_scores
 
 OURS = np.random.RandomState(0).gamma(2, 0.3, (5, 7)).round(2)  # games, runs
@@ -29,7 +29,7 @@ RLIABLE_IMPROVEMENT = (0.596429, 0.435625, 0.739375)  # with 2,000
 
 @pytest.mark.parametrize("metric", RLIABLE_AGGREGATES)
 def test_aggregates_agree_with_rliable(metric):
-    estimate = intervals.aggregates(list(OURS))[metric]
+    estimate = intervals.estimate(intervals.METRICS[metric], list(OURS))
     assert estimate.value == pytest.approx(RLIABLE_AGGREGATES[metric][0], abs=1e-6)
     assert estimate == pytest.approx(RLIABLE_AGGREGATES[metric], abs=0.02)
 
@@ -49,14 +49,14 @@ def test_the_probability_of_improvement_agrees_with_rliable():
 @pytest.mark.parametrize(("other", "chance"), [("PPO", 0.945), ("PPG", 0.643125)])
 def test_and_so_does_idaacs_on_the_published_runs(other, chance):
     scores = read_scores(DATA / "rliable_easy200_test.csv").groupby(["method", "game"])["final"]
-    ours = [scores.get_group(("IDAAC", game)).to_numpy() for game in RANGES]
-    theirs = [scores.get_group((other, game)).to_numpy() for game in RANGES]
+    ours = [scores.get_group(("IDAAC", game)).to_numpy() for game in GAMES]
+    theirs = [scores.get_group((other, game)).to_numpy() for game in GAMES]
     assert intervals.probability_of_improvement(ours, theirs).value == pytest.approx(chance)
 
 
 def test_aggregates_by_hand():
     games = [np.array([0.0, 1]), np.array([0.2, 0.4]), np.array([2.0, 4])]
-    values = {name: estimate.value for name, estimate in intervals.aggregates(games).items()}
+    values = {name: statistic(*games) for name, statistic in intervals.METRICS.items()}
     assert values == pytest.approx({"mean": 3.8 / 3, "median": 0.5, "IQM": 0.9, "optimality gap": 2.4 / 6})
 
 
@@ -73,7 +73,7 @@ def test_a_tie_counts_half():
 
 
 def test_the_bootstrap_is_stratified():
-    assert intervals.aggregates([np.zeros(4), np.ones(4)])["IQM"] == (0.5, 0.5, 0.5)
+    assert intervals.estimate(intervals.interquartile_mean, [np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
 
 
 def test_the_bootstrap_has_the_textbook_width():
