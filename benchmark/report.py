@@ -14,7 +14,7 @@ import tyro
 from matplotlib.mathtext import MathTextParser
 
 from benchmark.analysis import figures, tables
-from benchmark.analysis.beside_published import add_table_1, with_published
+from benchmark.analysis.beside_published import add_table_1, with_games, with_published
 from benchmark.analysis.comparison import Comparison, Options, compare
 from benchmark.analysis.markup import count, escaped, listed, mark_maths, markdown
 from benchmark.analysis.output import Output, Table, replace_report
@@ -83,7 +83,8 @@ def write_curves(comparison: Comparison, output: Output) -> Iterator[str]:
 def write_aggregates(name: str, comparison: Comparison, splits: list[str], output: Output) -> Iterator[str]:
     """Tables and figures of the normalised scores. Those beside published ones also come by game."""
     estimates = pd.concat([tables.aggregates(comparison, split) for split in splits])
-    output.csv(name, estimates.drop(columns="text").query("not (method in @comparison.baselines and value.isna())"))
+    rows = estimates.drop(columns="text").query("not (method in @comparison.baselines and value.isna())")
+    output.csv(name, with_games(comparison, rows) if name == "beside_published" else rows)
     written = []
     for split, own in estimates.groupby("split"):
         written.append(tables.estimates_table(comparison, split, f"Normalised final {split} return", own))

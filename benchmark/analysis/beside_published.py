@@ -5,6 +5,7 @@ from copy import copy
 import pandas as pd
 
 from benchmark.analysis.comparison import MEAN, Comparison
+from benchmark.analysis.intervals import METRICS
 from benchmark.analysis.output import Table
 from benchmark.analysis.plotting import assign_colours
 from benchmark.analysis.published import DATA, EASY, HARD, RANGES, TABLE_1, Protocol
@@ -47,6 +48,14 @@ def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, 
     field.protocol = f"{protocol}. Published scores are from {', and from '.join(files)}"
     field.each_agent = False
     return field
+
+
+def with_games(field: Comparison, estimates: pd.DataFrame) -> pd.DataFrame:
+    """The rows of beside_published.csv: the returns on each game, and then the estimates."""
+    rows = field.shown("test").assign(metric="final test return")
+    by_game = rows.groupby(["source", "method", "metric", "game"])["final"].agg(value="mean", sd="std", runs="count")
+    estimates = estimates.drop(columns="split").replace({"metric": {name: f"normalised {name}" for name in METRICS}})
+    return pd.concat([by_game.reset_index(), estimates]).astype({"runs": "Int64"})
 
 
 def add_table_1(comparison: Comparison, table: Table, rows: pd.DataFrame) -> pd.DataFrame:

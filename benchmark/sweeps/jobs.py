@@ -65,7 +65,7 @@ def show_progress(jobs: list[Job], jobs_left: Callable[[], list[Job]]) -> None:
     layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
     interval = 1 if sys.stderr.isatty() else 60
     with tqdm(total=len(jobs), initial=runs_done(jobs), bar_format=layout, smoothing=0, mininterval=interval) as bar:
-        while left := jobs_left():
+        for left in iter(jobs_left, []):
             bar.update(len(jobs) - len(left) + runs_done(left) - bar.n)
         bar.n = len(jobs)
 

@@ -14,7 +14,8 @@ def test_easy_runs_stand_beside_rliables_and_a_files(tmp_path):
     page = write(tmp_path, published=(tmp_path / "mine.csv",)).page
     values = pd.read_csv(tmp_path / "beside_published.csv").set_index(["method", "metric"])["value"]
     assert values["ppo", "P(better than published: PPG)"] == 0.2  # two of its ten runs are below 10.5
-    assert values["published: PPG", "mean"] == pytest.approx((11.286 - 1) / 39, abs=1e-4)
+    assert values["published: PPG", "normalised mean"] == pytest.approx((11.286 - 1) / 39, abs=1e-4)
+    assert values["published: Theirs", "final test return"] == 20.5
     assert "| published: Theirs | 0.500 | 0.500 | only means | only means |" in page
 
 

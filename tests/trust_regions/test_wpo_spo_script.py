@@ -146,6 +146,10 @@ def test_a_policys_env_has_the_statistics_of_its_step_and_keeps_them(tmp_path):
     assert env.get_wrapper_attr("obs_rms").count == pytest.approx(8 + 3, abs=0.01)  # steps, and resets
     assert env.get_wrapper_attr("return_rms").count == pytest.approx(8, abs=0.01)
 
+    without_statistics = wpo_spo.Policy(torch.load(tmp_path / "checkpoint.pt") | {"statistics": {}})
+    with pytest.raises(RunError, match="did not save"):
+        without_statistics.make_env()
+
 
 def test_init_from_takes_the_table_keeps_its_own_costs_and_names_its_parent(tmp_path):
     np.savetxt(tmp_path / "costs", 1e9 * (1 - np.eye(4)))  # so the new run moves nothing
