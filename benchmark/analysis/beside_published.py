@@ -8,7 +8,7 @@ from benchmark.analysis.comparison import MEAN, Comparison
 from benchmark.analysis.intervals import METRICS
 from benchmark.analysis.output import Table
 from benchmark.analysis.plotting import assign_colours
-from benchmark.analysis.published import DATA, EASY, HARD, RANGES, TABLE_1, Protocol
+from benchmark.analysis.published import DATA, EASY, GAMES, HARD, RANGES, TABLE_1, Protocol
 from benchmark.analysis.score_files import read_scores
 from benchmark.analysis.selection import group
 
@@ -20,7 +20,7 @@ def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, 
     field = copy(comparison)
     by_method = group([run for run in comparison.runs if (run.game, protocol.mode) in RANGES], lambda run: run.method)
     ours = {method: runs for method, runs in by_method.items() if protocol.is_followed(runs, comparison.steps)}
-    played = [{run.game for run in runs} for runs in ours.values()]
+    played = [set(comparison.of(method, "test")["game"]) & set(GAMES) for method in ours]
     field.games = field.shared_games = sorted(set.intersection(*played)) if ours else []
     for name, scores in list(files.items()):
         if not scores["game"].isin(field.games).any():

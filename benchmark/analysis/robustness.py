@@ -24,7 +24,8 @@ INTRODUCTION = (
 def read_agent(result: dict[str, Any], agent: dict[str, Any]) -> Iterator[dict]:
     """A row for each condition and shift. An evaluation with options of the user's own adds only that condition."""
     is_plain = result["test_condition"] in ("unseen", "test")
-    for name in agent["returns"] if is_plain else [result["test_condition"]]:
+    conditions = agent["returns"] if is_plain else [result["test_condition"]]
+    for name in conditions:
         normalised = agent["normalised_returns"].get(name, {}).get("value")
         yield {"condition": name, "raw": agent["returns"][name]["value"], "normalised": normalised}
     if is_plain:

@@ -88,17 +88,16 @@ def read_line(header: list[str], row: list[str], default_method: str) -> list[di
     """Its scores. Notes, a row of means, a repeated header and train returns have none."""
     fix = "Keep one row of column names, and only the test returns."
     cells = dict(zip(map(role_of, header[::-1]), row[: len(header)][::-1]))
-    is_text = not re.search(r"\d", "".join(row[1:])) and not any(map(game_named, row)) and not row[0][:1].isdigit()
-    if is_text or row == header:
+    has_number = re.search(r"\d", row[0][:1] + "".join(row[1:]))
+    if row == header or not (has_number or any(map(game_named, row))):
         is_heading = len(row[0].split()) < 3 and re.search(r"\b(train|test)", plain(" ".join(row)))
         require(row == header or not is_heading, f"this is a second row of headings. {fix}")
         return []
     hint = "Write 1.5 and not 1,5, and give a missing score an empty cell."
     is_whole = len(row) >= len(header) and not any(row[len(header) :])
     require(is_whole, f"{len(row)} cells, but the header has {len(header)}. {hint}")
-    if re.fullmatch(SUMMARY_ROW, plain(cells.get("game") or row[0])) or plain(cells.get("split", "")).startswith(
-        "train"
-    ):
+    is_summary = re.fullmatch(SUMMARY_ROW, plain(cells.get("game") or row[0]))
+    if is_summary or plain(cells.get("split", "")).startswith("train"):
         return []
     for heading, cell in zip(header[1:], row[1:]):
         require(heading or not re.fullmatch(SCORE, cell), f"{cell!r} is in a column without a name. {fix}")

@@ -50,9 +50,11 @@ def estimates_of(comparison: Comparison, method: str, split: str, metrics: Itera
             yield metric, Estimate(None), "only means"
         else:
             yield metric, intervals.estimate(METRICS[metric], scores), missing
+    if metrics != METRICS:
+        return
 
     tasks = {run.method: run.settings.get(f"{split}_task") for run in comparison.runs}
-    for other in comparison.baselines if metrics == METRICS else []:
+    for other in comparison.baselines:
         metric = f"P(better than {comparison.labels[other]})"
         if method in comparison.baselines:
             yield metric, Estimate(None), "baseline"
@@ -118,7 +120,8 @@ def settings_table(comparison: Comparison) -> Table:
     names = dict.fromkeys(name for run in comparison.runs for name in run.settings)
     columns = {}
     for method, runs in group(comparison.runs, lambda run: run.method).items():
-        column = {name: listed(str(run.config[name]) for run in runs) for name in ("loss", "device")}
+        column = {"loss": listed(run.config["loss"] for run in runs)}
+        column["device"] = listed(str(run.config["device"]) for run in runs)
         column["seeds"] = listed(run.seed for run in runs)
         for name in names:
             column[name] = listed(str(run.settings.get(name, "not used")) for run in runs)
