@@ -40,8 +40,9 @@ def method_order(name: str) -> tuple:
 
 def differing(runs: list[Run]) -> list[str]:
     """The settings in which the runs disagree. A run that is older than a flag has it switched off."""
+    names = dict.fromkeys(name for run in runs for name in run.settings)
     values = defaultdict(list)
-    for run, name in itertools.product(runs, dict.fromkeys(name for run in runs for name in run.settings)):
+    for name, run in itertools.product(names, runs):
         values[name].append(run.settings.get(name) or 0)
     return [name for name, own in values.items() if own.count(own[0]) < len(own)]
 

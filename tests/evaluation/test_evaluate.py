@@ -102,7 +102,8 @@ def test_the_shift_is_that_between_procgens_own_frames_of_the_same_level(tmp_pat
     assert shift["agreement"]["value"] == pytest.approx((original.argmax(1) == twin.argmax(1)).mean())
 
 
-def test_joint_games_get_their_own_ranges_and_an_option_that_changes_no_frame_gets_no_number(tmp_path, capsys):
+def test_joint_games_get_their_own_ranges_and_an_option_without_effect_gets_no_number(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(conditions, "TWINS", {"themes": "restrict_themes"})
     light_run(tmp_path, "--env-id starpilot,chaser --num-test-envs 2 --distribution-mode easy")
     record, episodes = evaluated(tmp_path, "--test-env-options restrict_themes=True")
     assert record["joint"]
@@ -111,6 +112,7 @@ def test_joint_games_get_their_own_ranges_and_an_option_that_changes_no_frame_ge
         assert entry["normalised_returns"]["train"]["value"] == pytest.approx((mean - low) / (high - low), abs=1e-6)
     assert set(episodes[episodes["return"] % 1 > 0]["game"]) == {"chaser"}  # whose orbs pay 0.04
     assert [entry["unseen_return"]["value"] is None for entry in record["agents"]] == [False, True]
+    assert [entry["policy_shift"]["themes"] is None for entry in record["agents"]] == [False, True]
     assert "restrict_themes=True changes no frame of chaser" in capsys.readouterr().out
 
 
