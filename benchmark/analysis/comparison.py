@@ -1,7 +1,7 @@
 """Score runs on equal terms, into the one table behind all that a report shows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from benchmark.analysis.plotting import assign_colours
 from benchmark.analysis.published import HARD, score_range
 from benchmark.analysis.runs import SPLITS, Run
 from benchmark.analysis.selection import PAPER_NAMES, Expected, find_methods, group, method_order
-from benchmark.common.cli import require
+from benchmark.common.cli import UserError, require
 
 MOST_BINS = 100
 WPO_SPO_BINS = 20
@@ -206,4 +206,10 @@ def compare(runs: list[Run], options: Options, expected: Expected, warnings: lis
     for scope in group(runs, lambda run: run.on_pixels or run.game).values():
         selection.separate_settings(scope, warnings)
     scopes = group(choose(runs, options), lambda run: "" if run.on_pixels else run.game)
-    return [Comparison(scopes[env], options, {} if env else expected, warnings) for env in sorted(scopes)]
+    comparisons = [Comparison(scopes.pop(""), options, expected, warnings)] if "" in scopes else []
+    for env in sorted(scopes):
+        try:
+            comparisons.append(Comparison(scopes[env], replace(options, baseline=None), {}, warnings))
+        except UserError as error:  # such as a --steps that was meant for the other runs
+            warnings.append(f"The runs on {env} are left out: {error}.")
+    return comparisons

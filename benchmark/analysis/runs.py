@@ -118,7 +118,8 @@ class Run:
         log = read_metrics(path / "metrics.csv", wanted)
         if given.get("anneal_lr") and (np.diff(log.get("learning_rate", [])) > 0).any():
             self.settings["anneal_lr"] = "twice"  # as when an earlier release extended the run
-        self.agents = {int(agent): rows for agent, rows in log.groupby(log.get("agent", np.ones(len(log))))} or {1: log}
+        numbers = log.pop("agent") if "agent" in log else np.ones(len(log))
+        self.agents = {int(agent): rows.reset_index(drop=True) for agent, rows in log.groupby(numbers)} or {1: log}
         require(all(rows["global_step"].is_unique for rows in self.agents.values()), f"{path} has logged a step twice")
         self.steps = min(int(rows["global_step"].to_numpy().max(initial=0)) for rows in self.agents.values())
 

@@ -90,3 +90,8 @@ def test_each_env_of_wpo_spo_has_its_own_length(tmp_path):
     for env, expected in {"A-v0": ["SPO", 40 * SIZE, 2, 2], "B-v0": ["SPO", 10 * SIZE, 5, 1]}.items():
         table = pd.read_csv(tmp_path / f"{env}_returns.csv").query("measure == 'final'")
         assert table[["method", "steps", "mean", "seeds"]].values.tolist() == [expected]
+
+    add_run(tmp_path, iterations=30)
+    page = write(tmp_path, steps=20 * SIZE, baseline="ppo").page
+    assert "The runs on B-v0 are left out: --steps" in page
+    assert "2 runs on A-v0: 327,680 steps" in page
