@@ -1138,7 +1138,7 @@ class Run(contextlib.ExitStack):
         self.stop_signal = number
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with contextlib.suppress(OSError):  # Ctrl-C also ends a `| tee`
-            os.write(2, b"\nFinishing this iteration, then saving. Ctrl-C now leaves without saving.\n")
+            os.write(2, b"\nFinishing this iteration, then saving. Press Ctrl-C again to quit without saving.\n")
 
     def remaining_iterations(self) -> range:
         return range(self.step // self.args.batch_size + 1, self.args.num_iterations + 1)
@@ -1191,7 +1191,7 @@ class Run(contextlib.ExitStack):
         self.bar.set_postfix_str(summary(rows, self.also), refresh=False)
         self.bar.update(self.args.batch_size)
         if stop_signal:
-            tqdm.write(f"Saved at step {self.step:,}. To go on, use --resume {shlex.quote(str(self.folder))}")
+            tqdm.write(f"Saved. To go on, run: {shlex.join([sys.executable, __file__, '--resume', str(self.folder)])}")
             sys.exit(128 + stop_signal)
 
 

@@ -95,7 +95,7 @@ def run_locally(jobs: list[Job], workers: int | None) -> list[Job]:
             futures = {pool.submit(run, job): job for job in jobs}
             show_progress(jobs, lambda: [futures[future] for future in wait(futures, timeout=1).not_done])
         except KeyboardInterrupt:
-            print("Each run finishes its iteration and saves. Another Ctrl-C leaves without saving.")
+            print("Each run finishes its iteration and saves. Press Ctrl-C again to quit without saving.")
             raise
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
