@@ -26,7 +26,7 @@ ROLES = {  # each with the headings that it goes by. Any other heading may be a 
     "split": "split",
     "run": r"(run|seed|trial|score|return)? ?\d+",
     "score": "((final|mean|average|avg) )*(test|(test )?(score|return|reward)s?)|mean|value|result",
-    "ignored": r"|index|unnamed.*|notes?|comments?|source|average|avg|total|median|iqm|train.*|.* train( \w+)?",
+    "ignored": r"|index|unnamed.*|(note|comment|remark|source)s?|average|avg|total|median|iqm|train.*|.* train( \w+)?",
     "deviation": "(.* )?(sd|std|se|sem|stdev|std dev|stderr)",
 }
 SUMMARY_ROW = r"(grand |overall )?(mean|average|avg|total|median|iqm|sum|normali[sz]ed)\b.*"
@@ -154,4 +154,4 @@ def read_scores(path: Path) -> pd.DataFrame:
         require(path.stat().st_size <= LARGEST_FILE, "it is over 1 MB, which is too large for a table of scores")
         return read_table(path.read_text(encoding="utf-8-sig"), path.stem)
     except (UserError, OSError, UnicodeError, csv.Error) as error:
-        raise UserError(f"{path} cannot be read as a table of scores in UTF-8: {error}") from None
+        raise UserError(f"{path} cannot be read as a table of scores: {error}") from None

@@ -70,7 +70,7 @@ def test_a_file_without_methods_gives_its_own_name(tmp_path, text):
         ("A,bigfish,1.5\nA,maze,2.5\n", "no row of column names"),
         ("method,game,score\n", "no scores"),
         ("method,game,speed\nA,maze,1\n", "needs one column named score"),
-        (LONG.encode("utf-16"), "UTF-8"),
+        (LONG.encode("utf-16"), "utf-8"),
         (LONG.replace("fruitbot", "pong"), "line 4: 'pong' is not a game"),
         (LONG.replace("2.5", "good"), "line 3: A on bigfish is 'good', not a return"),
         (LONG.replace("2.5", "2500"), "line 3: A on bigfish is '2500', not a return"),
