@@ -16,6 +16,7 @@ from matplotlib.mathtext import MathTextParser
 from benchmark.analysis import figures, tables
 from benchmark.analysis.beside_published import add_table_1, with_games, with_published
 from benchmark.analysis.comparison import Comparison, Options, compare
+from benchmark.analysis.intervals import METRICS
 from benchmark.analysis.markup import count, escaped, listed, mark_maths, markdown
 from benchmark.analysis.output import Output, Table, replace_report
 from benchmark.analysis.plotting import printed
@@ -80,25 +81,32 @@ def write_curves(comparison: Comparison, output: Output) -> Iterator[str]:
         yield output.figure("normalised_curves", figures.normalised_figure(comparison), title, comparison.protocol)
 
 
-def write_aggregates(name: str, comparison: Comparison, splits: list[str], output: Output) -> Iterator[str]:
-    """Tables and figures of the normalised scores. Those beside published ones also come by game."""
-    estimates = pd.concat([tables.aggregates(comparison, split) for split in splits])
-    rows = estimates.drop(columns="text").query("not (method in @comparison.baselines and value.isna())")
-    output.csv(name, with_games(comparison, rows) if name == "beside_published" else rows)
-    written = []
-    for split, own in estimates.groupby("split"):
-        written.append(tables.estimates_table(comparison, split, f"Normalised final {split} return", own))
-    if name == "beside_published":
-        written.append(tables.games_table(comparison, "final", "test"))
-    yield f"The games are: {listed(comparison.shared_games)}."
-    yield from output.tables(name, written)
+def write_aggregates(comparison: Comparison, output: Output) -> list[str]:
+    estimates = pd.concat([tables.aggregates(comparison, split) for split in SPLITS])
+    output.csv("aggregates", tables.csv_rows(comparison, estimates))
+    written = output.tables("aggregates", tables.split_tables(comparison, estimates))
+    return [games_line(comparison), *written, *draw_aggregates(comparison, estimates, output)]
 
-    output = replace(output, prefix="" if name == "aggregates" else f"{name}_")
-    scores = estimates[~estimates["metric"].str.startswith("P(")]
+
+def write_beside_published(field: Comparison, output: Output) -> list[str]:
+    estimates = tables.aggregates(field, "test")
+    output.csv("beside_published", with_games(field, tables.csv_rows(field, estimates)))
+    by_game = tables.games_table(field, "final", "test")
+    written = output.tables("beside_published", [*tables.split_tables(field, estimates), by_game])
+    drawn = draw_aggregates(field, estimates, replace(output, prefix="beside_published_"))
+    return [games_line(field), *written, *drawn]
+
+
+def games_line(comparison: Comparison) -> str:
+    return f"The games are: {listed(comparison.shared_games)}."
+
+
+def draw_aggregates(comparison: Comparison, estimates: pd.DataFrame, output: Output) -> Iterator[str]:
+    scores = estimates[estimates["metric"].isin(list(METRICS))]
     figure = figures.intervals_figure(comparison, scores.assign(metric=scores["metric"] + ", " + scores["split"]))
     games = f"over {count(len(comparison.shared_games), 'game')}, with 95% intervals"
     yield output.figure("intervals", figure, f"Normalised final return {games}", comparison.protocol)
-    figure = figures.profiles_figure(comparison, splits)
+    figure = figures.profiles_figure(comparison, list(estimates["split"].unique()))
     yield output.figure("profiles", figure, f"Performance profiles {games}", comparison.protocol)
 
 
@@ -112,17 +120,16 @@ def write_sections(comparison: Comparison, field: Comparison | None, output: Out
     if len(evaluations):
         parts += write_robustness(comparison, evaluations, output)
     if field:
-        parts += ["## Beside published results", PUBLISHED]
-        parts += write_aggregates("beside_published", field, ["test"], output)
+        parts += ["## Beside published results", PUBLISHED, *write_beside_published(field, output)]
     if comparison.shared_games:
-        parts += ["## Normalised scores", NORMALISED, *write_aggregates("aggregates", comparison, [*SPLITS], output)]
+        parts += ["## Normalised scores", NORMALISED, *write_aggregates(comparison, output)]
     parts += other
 
     if len({len(run.agents) for run in comparison.runs if run.steps}) > 1:
         by_run = copy(comparison)
         by_run.each_agent = False
         by_run.note += f" {EQUAL_STEPS}"
-        equal = [tables.games_table(by_run, "equal_steps", split) for split in SPLITS]
+        equal = [tables.games_table(by_run, "equal_steps", split, label=split) for split in SPLITS]
         parts += ["## At equal env steps", *output.tables("equal_steps", equal)]
     return [*parts, "## Settings", tables.settings_table(comparison).markdown()]
 

@@ -86,7 +86,7 @@ class Output:
         name = self.name(name)
         warnings = [f"Warning: {warning}" for warning in dict.fromkeys(self.warnings)]
         for table in tables:
-            stem = name if table is tables[0] else f"{name}_{table.label.removeprefix(f'{name}_')}"
+            stem = name if table is tables[0] else f"{name}_{table.label}"
             self.write(f"{stem}.tex", [table.latex(stem), *(f"% {latex(line)}" for line in warnings)])
         paragraphs = [table.markdown() for table in tables]
         self.write(f"{name}.md", [*paragraphs, *map(markdown, warnings)])

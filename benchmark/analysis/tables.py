@@ -1,6 +1,7 @@
 """The tables of a Comparison: returns by game, and normalised scores over games (Agarwal et al., 2021)."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ def why_missing(rows: pd.DataFrame) -> str:
     return next(iter(rows["reason"][rows["final"].isna()]), "no runs")
 
 
-def games_table(comparison: Comparison, measure: str, split: str) -> Table:
+def games_table(comparison: Comparison, measure: str, split: str, label: str = "") -> Table:
     """Mean ± sd, with a row for each game, and a column for each method or each of its agents."""
     rows = comparison.shown(split)
     seeds = rows["seed"].nunique()
@@ -38,33 +39,35 @@ def games_table(comparison: Comparison, measure: str, split: str) -> Table:
         cells.loc["mean"] = first_reasons.fillna(means.mean().map("{:.2f}".format))
 
     name = measure.replace("_", "-").capitalize()
-    return Table(f"{measure}_{split}", f"{name} {SIDES[split]}, mean ± sd over seeds: {comparison.caption}", cells)
+    caption = f"{name} {SIDES[split]}, mean ± sd over seeds: {comparison.caption}"
+    return Table(label or f"{measure}_{split}", caption, cells)
 
 
-def estimates_of(comparison: Comparison, method: str, split: str, metrics: Iterable[str]) -> Iterator[tuple]:
+def estimates_of(comparison: Comparison, method: str, split: str) -> Iterator[tuple]:
     """Each metric's name, its estimate, and what stands in for one that has no value."""
     scores = comparison.normalised(method, split)
     missing = why_missing(comparison.of(method, split))
-    for metric in metrics:
+    for metric, statistic in METRICS.items():
         if metric not in ("mean", "median") and has_only_means(comparison, method):
             yield metric, Estimate(None), "only means"
         else:
-            yield metric, intervals.estimate(METRICS[metric], scores), missing
-    if metrics != METRICS:
-        return
+            yield metric, intervals.estimate(statistic, scores), missing
 
+
+def improvement(comparison: Comparison, method: str, baseline: str, split: str) -> tuple[Estimate, str]:
+    """The chance that a run beats one of the baseline, and what stands in for it if it has no value."""
     tasks = {run.method: run.settings.get(f"{split}_task") for run in comparison.runs}
-    for other in comparison.baselines:
-        metric = f"P(better than {comparison.labels[other]})"
-        if method in comparison.baselines:
-            yield metric, Estimate(None), "baseline"
-        elif tasks.get(other, tasks[method]) != tasks[method]:
-            yield metric, Estimate(None), "other task"
-        elif has_only_means(comparison, other):
-            yield metric, Estimate(None), "only means"
-        else:
-            chance = intervals.probability_of_improvement(scores, comparison.normalised(other, split))
-            yield metric, chance, missing if not all(map(len, scores)) else why_missing(comparison.of(other, split))
+    if method in comparison.baselines:
+        return Estimate(None), "baseline"
+    if tasks.get(baseline, tasks[method]) != tasks[method]:
+        return Estimate(None), "other task"
+    if has_only_means(comparison, baseline):
+        return Estimate(None), "only means"
+
+    scores = comparison.normalised(method, split)
+    chance = intervals.probability_of_improvement(scores, comparison.normalised(baseline, split))
+    lacking = baseline if all(map(len, scores)) else method
+    return chance, why_missing(comparison.of(lacking, split))
 
 
 def has_only_means(comparison: Comparison, method: str) -> bool:
@@ -72,14 +75,17 @@ def has_only_means(comparison: Comparison, method: str) -> bool:
     return method.startswith("published: ") and min(map(len, comparison.normalised(method, "test"))) == 1
 
 
-def aggregates(comparison: Comparison, split: str, metrics: Iterable[str] = METRICS) -> pd.DataFrame:
+def aggregates(comparison: Comparison, split: str) -> pd.DataFrame:
     """Normalised final returns over the shared games, with a row for each method and metric."""
     rows = []
     for method in comparison.labels:
-        for metric, found, missing in estimates_of(comparison, method, split, metrics):
-            source = "published" if method.startswith("published: ") else "measured"
-            row = {"source": source, "method": method, "split": split, "metric": metric}
-            rows.append(row | found.as_row(missing))
+        estimates = list(estimates_of(comparison, method, split))
+        for baseline in comparison.baselines:
+            metric = f"P(better than {comparison.labels[baseline]})"
+            estimates.append((metric, *improvement(comparison, method, baseline, split)))
+        source = "published" if method.startswith("published: ") else "measured"
+        for metric, found, missing in estimates:
+            rows.append({"source": source, "method": method, "split": split, "metric": metric} | found.as_row(missing))
     return pd.DataFrame(rows)
 
 
@@ -95,11 +101,25 @@ def estimates_table(comparison: Comparison, label: str, what: str, estimates: pd
     return Table(label, caption, pivot(comparison, estimates))
 
 
+def split_tables(comparison: Comparison, estimates: pd.DataFrame) -> list[Table]:
+    splits = estimates.groupby("split")
+    return [estimates_table(comparison, split, f"Normalised final {split} return", own) for split, own in splits]
+
+
+def csv_rows(comparison: Comparison, estimates: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that a baseline has no number for, such as its chance of beating itself."""
+    return estimates.drop(columns="text").query("not (method in @comparison.baselines and value.isna())")
+
+
 def summary_table(comparison: Comparison) -> Table:
     """Raw returns on one game, or normalised ones over several."""
     if len(comparison.games) > 1:
-        means = pd.concat([aggregates(comparison, split, ["mean"]).assign(metric=SIDES[split]) for split in SIDES])
-        return estimates_table(comparison, "summary", "Mean normalised final return", means)
+        means = []
+        for split, method in itertools.product(SIDES, comparison.labels):
+            mean = intervals.estimate(intervals.mean_over_games, comparison.normalised(method, split))
+            text = mean.text(why_missing(comparison.of(method, split)))
+            means.append({"method": method, "metric": SIDES[split], "text": text})
+        return estimates_table(comparison, "summary", "Mean normalised final return", pd.DataFrame(means))
     columns = {SIDES[split]: games_table(comparison, "final", split).cells.iloc[0] for split in comparison.splits}
     caption = f"Final return on {comparison.games[0]}, mean ± sd over seeds: {comparison.caption}"
     return Table("summary", caption, pd.DataFrame(columns).rename_axis(index=None, columns="method"))

@@ -8,6 +8,7 @@ import tyro
 
 from benchmark.common.cli import Folder, require
 from benchmark.folders.code import sha256
+from benchmark.folders.formats import is_gymnasium
 from ppo_procgen import parse_args
 
 LONGEST_NAME = 120  # letters; a file's name has room for 255 bytes
@@ -46,7 +47,7 @@ class Request:
         require(self.runs, "name a run folder, or a folder that holds some")
         require(2 <= self.episodes <= 1_000_000, f"--episodes must be 2 to 1,000,000, not {self.episodes}")
         require(0 <= self.seed < 2**31, f"--seed must be 0 or more, and below 2^31, not {self.seed}")
-        if self.env_id and not re.search(r"(?i):|-v\d+$", self.env_id):  # a Procgen game
+        if self.env_id and not is_gymnasium(self.env_id):  # a Procgen game
             self.env_id = self.env_id.lower()
             require(self.env_id != "all" and "," not in self.env_id, "--env-id takes one game here")
 
