@@ -150,16 +150,17 @@ def main(args: Args, expected: Expected | None = None) -> None:
         require(is_logged, f"--curves {column!r} is not a column of any run's metrics.csv")
 
     warnings = [f"A run is left out: {error}" for error in errors]
+    comparisons = compare(runs, args, expected or {}, warnings)
+    field = with_published(comparisons[0], Protocol(*args.published_protocol), files) if comparisons else None
     folder = (args.out or args.runs).expanduser()
     with tempfile.TemporaryDirectory() as draft:
         parts = []
-        for comparison in compare(runs, args, expected or {}, warnings):
+        for comparison in comparisons:
             output = Output(Path(draft), args.titles, args.paper, warnings)
             if not comparison.on_pixels:
                 parts.append(f"# {markdown(comparison.games[0])}")
                 output.prefix = re.sub(r"[^\w-]", "_", comparison.games[0]) + "_"
-            field = with_published(comparison, Protocol(*args.published_protocol), files)
-            parts += write_sections(comparison, field, output)
+            parts += write_sections(comparison, field if comparison.on_pixels else None, output)
 
         for warning in dict.fromkeys(warnings):
             print(f"warning: {escaped(warning, str)}", file=sys.stderr)

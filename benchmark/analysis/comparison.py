@@ -202,7 +202,7 @@ def choose(runs: list[Run], options: Options) -> list[Run]:
 
 
 def compare(runs: list[Run], options: Options, expected: Expected, warnings: list[str]) -> list[Comparison]:
-    """One for the runs on pixels, and one for each env of wpo_spo.py, whose defaults and lengths depend on the env."""
+    """First one for the runs on pixels, then one for each env of wpo_spo.py, which has its own defaults and length."""
     for scope in group(runs, lambda run: run.on_pixels or run.game).values():
         selection.separate_settings(scope, warnings)
     scopes = group(choose(runs, options), lambda run: "" if run.on_pixels else run.game)

@@ -92,6 +92,10 @@ def test_each_env_of_wpo_spo_has_its_own_length(tmp_path):
         assert table[["method", "steps", "mean", "seeds"]].values.tolist() == [expected]
 
     add_run(tmp_path, iterations=30)
-    page = write(tmp_path, steps=20 * SIZE, baseline="ppo").page
+    (tmp_path / "mine.csv").write_text("Game,Theirs\nBigFish,20.5\n")
+    theirs = {"published": (tmp_path / "mine.csv",), "published_protocol": ("hard", 500, 20 * SIZE)}
+    page = write(tmp_path, steps=20 * SIZE, baseline="ppo", **theirs).page
+    assert "published: Theirs" in page
+    assert "mine.csv are left out" not in page
     assert "The runs on B-v0 are left out: --steps" in page
     assert "2 runs on A-v0: 327,680 steps" in page
