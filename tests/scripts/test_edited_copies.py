@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 from helpers import after, command_line, edited, forked, ppo, resume, train
@@ -70,6 +71,7 @@ def test_scalars_histograms_images_and_videos_reach_tensorboard_and_wandb(tmp_pa
         flags = f"{LAMP} --track --capture-video --total-timesteps {steps}"
         status, output = forked(copy, command_line(copy, folder, flags))
         assert status == 0, output
+        time.sleep(1)  # wandb would send an event file again if it dated from the second in which wandb restarts
 
     events = EventAccumulator(str(folder)).Reload()
     returns = {int(row["global_step"]): float(row["train_return"]) for row in resume(copy, folder, "--no-track")}
