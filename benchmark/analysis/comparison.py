@@ -57,20 +57,27 @@ def withheld(run: Run, split: str, steps: float) -> str | None:
 
 def measure(log: pd.DataFrame, split: str, edges: np.ndarray, agents: int) -> np.ndarray:
     """The final return, the same at this agent's share of the steps, and then the curve."""
-    if split == "gap":
-        return measure(log, "train", edges, agents) - measure(log, "test", edges, agents)
     if split not in SPLITS:
         return np.array([np.nan, np.nan, *bin_means(log, edges, split)])
     finals = [final_return(log, steps, split) for steps in (edges[-1], edges[-1] / agents)]
     return np.concatenate([finals, bin_returns(log, edges, split)])
 
 
-def score(run: Run, split: str, edges: np.ndarray) -> Iterator[dict[str, Any]]:
+def score(run: Run, splits: list[str], edges: np.ndarray) -> Iterator[dict[str, Any]]:
+    """The gap comes after the two splits that it is the difference of."""
+    measured: dict[str, np.ndarray] = {}
+    for split in splits:
+        if split == "gap":
+            measured[split] = measured["train"] - measured["test"]
+        else:
+            measured[split] = np.array([measure(log, split, edges, len(run.agents)) for log in run.agents.values()])
+        yield from rows_of(run, split, measured[split], withheld(run, split, edges[-1]))
+
+
+def rows_of(run: Run, split: str, measured: np.ndarray, reason: str | None) -> Iterator[dict[str, Any]]:
     """A row for each agent, and one for their mean. A normalised score is (score - zero) / span."""
-    reason = withheld(run, split, edges[-1])
     numbers = {}
-    for agent, log in run.agents.items():
-        final, equal_steps, *curve = measure(log[:0] if reason else log, split, edges, len(run.agents))
+    for agent, (final, equal_steps, *curve) in zip(run.agents, measured * np.nan if reason else measured):
         numbers[agent] = np.array([final, equal_steps, whole_run_mean(np.array(curve)), *fill_gaps(np.array(curve))])
     numbers[MEAN] = np.mean(list(numbers.values()), axis=0)
 
@@ -99,8 +106,8 @@ class Comparison:
         self.on_pixels = runs[0].on_pixels
         self.edges = np.linspace(0, self.steps, 1 + (min(MOST_BINS, iterations) if self.on_pixels else WPO_SPO_BINS))
         self.splits = [*SPLITS, "gap"] if self.on_pixels else ["train"]
-        splits = dict.fromkeys([*self.splits, *options.curves])
-        self.scores = pd.DataFrame([row for run in self.runs for own in splits for row in score(run, own, self.edges)])
+        splits = list(dict.fromkeys([*self.splits, *options.curves]))
+        self.scores = pd.DataFrame([row for run in self.runs for row in score(run, splits, self.edges)])
         empty = self.scores.query("split in @SPLITS and reason == 'no episodes' and final.isna()")
         for split, rows in empty.groupby("split"):
             warnings.append(f"No {split} episode ended in the last tenth of: {listed(rows['run'])}.")
@@ -166,13 +173,15 @@ class Comparison:
 
     def of(self, method: str, split: str) -> pd.DataFrame:
         """A row for each run. Its agents are not independent, so they are averaged."""
-        return self.scores.query("method == @method and split == @split and agent == @MEAN")
+        rows = self.scores[self.scores["method"] == method]
+        return rows[(rows["split"] == split) & (rows["agent"] == MEAN)]
 
     def normalised(self, method: str, split: str) -> list[np.ndarray]:
         """For each shared game, one final return for each run."""
         rows = self.of(method, split).dropna(subset="final")
-        values = (rows["final"] - rows["zero"]) / rows["span"]
-        return [values[rows["game"] == game].to_numpy() for game in self.shared_games]
+        values = ((rows["final"] - rows["zero"]) / rows["span"]).to_numpy()
+        games = rows["game"].to_numpy()
+        return [values[games == game] for game in self.shared_games]
 
 
 def played(runs: list[Run], split: str) -> str:
@@ -187,9 +196,8 @@ def choose(runs: list[Run], options: Options) -> list[Run]:
     names: dict[str, str] = {}
     for old, new in options.rename.items():  # a method keeps whatever sets it apart from others of its name
         names |= {method: mark_maths(new) + method[len(old) :] for method in find_methods(old, runs, "--rename")}
-    require(
-        len({names.get(method, method) for method in order}) == len({*order}), "--rename gives two methods one name"
-    )
+    shown = {names.get(method, method) for method in order}
+    require(len(shown) == len(set(order)), "--rename gives two methods one name")
 
     runs = [run for run in runs if run.method in order]
     known = {run.game.lower() for run in runs}

@@ -61,6 +61,7 @@ def estimate_over(comparison: Comparison, rows: pd.DataFrame, measure: str) -> I
         games = sorted(played.dropna(subset=measure)["game"].unique())
         metric = f"{condition} ({len(games)} of {all_games} games)" if 0 < len(games) < all_games else condition
         unit = UNITS.get(condition, "return" if measure == "raw" else "normalised return")
+        shared = {"condition": condition, "metric": metric, "unit": unit, "games": len(games)}
         for method in comparison.labels:
             own = played[played["method"] == method]
             samples = [own[measure][own["game"] == game].dropna().to_numpy() for game in games]
@@ -69,9 +70,7 @@ def estimate_over(comparison: Comparison, rows: pd.DataFrame, measure: str) -> I
             row = intervals.estimate(intervals.mean_over_games, samples).as_row(missing)
             if 0 < seeds < comparison.scores["seed"].nunique():
                 row["text"] += f" (n={seeds})"
-            yield row | dict(
-                method=method, condition=condition, metric=metric, unit=unit, seeds=seeds, games=len(games)
-            )
+            yield row | shared | {"method": method, "seeds": seeds}
 
 
 def write_robustness(comparison: Comparison, rows: pd.DataFrame, output: Output) -> list[str]:

@@ -2,9 +2,11 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from benchmark.folders.code import run_codes, sha256
 from benchmark.folders.formats import FREE_FLAGS, read_config
 
 ALL_LEVELS = 2**31 - 1
+READERS = 2  # threads. Parsing a CSV frees the GIL for about half of the time, so more gain nothing
 SPLITS = ("test", "train")
 RETURNS = ("train_return", "train_episodes", "test_return", "test_episodes")
 TASK_FLAGS = "env_id distribution_mode num_levels start_level env_options test_env_options".split()
@@ -100,7 +103,6 @@ class Run:
         self.on_pixels = "tasks" in self.config  # and not of wpo_spo.py
         self.settings = method_settings(self.config)
         self.tasks = tasks_of(self.config)
-        self.code = run_codes(path, self.config)
 
         given = self.config["settings"]
         self.game: str = given["env_id"]
@@ -123,6 +125,11 @@ class Run:
         require(all(rows["global_step"].is_unique for rows in self.agents.values()), f"{path} has logged a step twice")
         self.steps = min(int(rows["global_step"].to_numpy().max(initial=0)) for rows in self.agents.values())
 
+    @cached_property
+    def code(self) -> frozenset[str]:
+        """Not part of __init__, which runs on threads, where Python 3.11 can fail to parse source."""
+        return run_codes(self.path, self.config)
+
     @property
     def tests_on_training_levels(self) -> bool:
         """Whether a fixed set of test levels overlaps a fixed set of training levels."""
@@ -142,21 +149,29 @@ class Run:
         return part
 
 
-def find_runs(folder: Path, columns: Collection[str] = ()) -> tuple[list[Run], list[str]]:
-    """The readable runs at any depth, through links too, and what is wrong with the others."""
-    runs = []
-    errors = []
+def run_folders(folder: Path) -> Iterator[Path]:
+    """At any depth, and through links too."""
     seen = set()
     for top, folders, files in os.walk(folder, followlinks=True):
         is_new = os.path.realpath(top) not in seen
         seen.add(os.path.realpath(top))
         folders[:] = sorted(set(folders) - {"wandb", "replaced"}) if is_new else []
         if is_new and ("metrics.csv" in files or {"config.json", "checkpoint.pt"} <= set(files)):
-            try:
-                run = Run(Path(top), os.path.relpath(top, folder).strip("."), columns)
-                runs += [run.on_game(game) for game in run.settings.get("joint_games", [])] or [run]
-            except (UserError, OSError) as error:
-                errors.append(str(error))
-            except (KeyError, TypeError) as error:
-                errors.append(f"{top}/config.json is not a run's settings ({error!r})")
-    return runs, errors
+            yield Path(top)
+
+
+def find_runs(folder: Path, columns: Collection[str] = ()) -> tuple[list[Run], list[str]]:
+    """The readable runs, and what is wrong with the others."""
+
+    def read(path: Path) -> list[Run] | list[str]:
+        try:
+            run = Run(path, os.path.relpath(path, folder).strip("."), columns)
+            return [run.on_game(game) for game in run.settings.get("joint_games", [])] or [run]
+        except (UserError, OSError) as error:
+            return [str(error)]
+        except (KeyError, TypeError) as error:
+            return [f"{path}/config.json is not a run's settings ({error!r})"]
+
+    with ThreadPoolExecutor(READERS) as pool:
+        found = [each for results in pool.map(read, run_folders(folder)) for each in results]
+    return [each for each in found if isinstance(each, Run)], [each for each in found if isinstance(each, str)]
