@@ -16,6 +16,7 @@ from benchmark.sweeps.plan import plan
 from benchmark.sweeps.sweep import Options, run_jobs
 
 SLOW_TO_SAVE = "trap 'sleep 0.1; echo saved; exit 143' TERM; echo started; while :; do sleep 0.01; done"
+NEVER_SAVES = "trap '' TERM; echo started; sleep 30; echo outlived"
 
 
 def shell_job(folder, *scripts):
@@ -103,16 +104,18 @@ def test_jobs_sent_from_inside_a_job_do_not_inherit_it(submit, tmp_path, monkeyp
     assert sorted(inherited) == ["SBATCH_ACCOUNT", "SLURM_CONF"]
 
 
-@pytest.mark.parametrize(("patience", "log"), [(60, ["started", "saved"]), (0, ["started"])])
-def test_at_slurms_warning_a_script_may_save_and_is_queued_again_either_way(tmp_path, patience, log):
-    job = shell_job(tmp_path, SLOW_TO_SAVE)
+@pytest.mark.parametrize(
+    ("script", "patience", "log"), [(SLOW_TO_SAVE, 60, ["started", "saved"]), (NEVER_SAVES, 0, ["started"])]
+)
+def test_at_slurms_warning_a_script_may_save_and_is_queued_again_either_way(tmp_path, script, patience, log):
+    job = shell_job(tmp_path, script)
     thread = threading.Thread(target=job.run, args=[1])
     thread.start()
     wait_for_start(job)
     again = slurm.Task(job, patience).checkpoint().function.job
     thread.join()
     assert log_of(job) == log
-    assert again == shell_job(tmp_path, SLOW_TO_SAVE)
+    assert again == shell_job(tmp_path, script)
 
 
 def test_a_preempted_job_leaves_no_result(tmp_path):
