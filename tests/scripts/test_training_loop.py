@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_script_gains_return_on_a_task_that_needs_the_image(script, tmp_path, light_encoder):
-    flags = "--env-id Cue-v0 --num-envs 16 --num-steps 4 --num-test-envs 0 --update-epochs 3 --learning-rate 2e-3"
+    flags = "--env-id Colour-v0 --num-envs 16 --num-steps 4 --num-test-envs 0 --update-epochs 3 --learning-rate 2e-3"
     rows = train(script, tmp_path, f"{flags} --no-bf16 --total-timesteps {64 * 16}")
     for agent in range(1 + (script is dual)):
         returns = [float(row["train_return"]) for row in rows if int(row["agent"]) == agent + 1]

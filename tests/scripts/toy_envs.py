@@ -45,7 +45,7 @@ class StayOrStop(Lamp):
         return self.frame(), 5.0 if action else 1.0, bool(action), False, {}
 
 
-class Cue(Lamp):
+class Colour(Lamp):
     """One step. The colour of the frame says which of three actions pays 1, so a blind policy gets 1 / 3."""
 
     def frame(self):
@@ -58,4 +58,4 @@ class Cue(Lamp):
 gym.register("Lamp-v0", Lamp, max_episode_steps=3, disable_env_checker=True)
 gym.register("NormalisedLamp-v0", lambda: gym.wrappers.NormalizeReward(Lamp()), max_episode_steps=3)
 gym.register("StayOrStop-v0", StayOrStop, max_episode_steps=2)
-gym.register("Cue-v0", Cue)
+gym.register("Colour-v0", Colour)
