@@ -1,6 +1,6 @@
 """Score runs on equal terms, into the one table behind all that a report shows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -63,21 +63,21 @@ def measure(log: pd.DataFrame, split: str, edges: np.ndarray, agents: int) -> np
     return np.concatenate([finals, bin_returns(log, edges, split)])
 
 
-def score(run: Run, splits: list[str], edges: np.ndarray) -> Iterator[dict[str, Any]]:
-    """The gap comes after the two splits that it is the difference of."""
-    measured: dict[str, np.ndarray] = {}
+def score(run: Run, splits: Collection[str], edges: np.ndarray) -> Iterator[dict[str, Any]]:
+    measured = {}
+    for split in {*SPLITS, *splits} - {"gap"}:
+        measured[split] = np.array([measure(log, split, edges, len(run.agents)) for log in run.agents.values()])
+    measured["gap"] = measured["train"] - measured["test"]
     for split in splits:
-        if split == "gap":
-            measured[split] = measured["train"] - measured["test"]
-        else:
-            measured[split] = np.array([measure(log, split, edges, len(run.agents)) for log in run.agents.values()])
         yield from rows_of(run, split, measured[split], withheld(run, split, edges[-1]))
 
 
 def rows_of(run: Run, split: str, measured: np.ndarray, reason: str | None) -> Iterator[dict[str, Any]]:
     """A row for each agent, and one for their mean. A normalised score is (score - zero) / span."""
+    if reason:
+        measured = np.full_like(measured, np.nan)
     numbers = {}
-    for agent, (final, equal_steps, *curve) in zip(run.agents, measured * np.nan if reason else measured):
+    for agent, (final, equal_steps, *curve) in zip(run.agents, measured):
         numbers[agent] = np.array([final, equal_steps, whole_run_mean(np.array(curve)), *fill_gaps(np.array(curve))])
     numbers[MEAN] = np.mean(list(numbers.values()), axis=0)
 
@@ -106,7 +106,7 @@ class Comparison:
         self.on_pixels = runs[0].on_pixels
         self.edges = np.linspace(0, self.steps, 1 + (min(MOST_BINS, iterations) if self.on_pixels else WPO_SPO_BINS))
         self.splits = [*SPLITS, "gap"] if self.on_pixels else ["train"]
-        splits = list(dict.fromkeys([*self.splits, *options.curves]))
+        splits = dict.fromkeys([*self.splits, *options.curves])
         self.scores = pd.DataFrame([row for run in self.runs for row in score(run, splits, self.edges)])
         empty = self.scores.query("split in @SPLITS and reason == 'no episodes' and final.isna()")
         for split, rows in empty.groupby("split"):

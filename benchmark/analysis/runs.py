@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +102,7 @@ class Run:
         self.on_pixels = "tasks" in self.config  # and not of wpo_spo.py
         self.settings = method_settings(self.config)
         self.tasks = tasks_of(self.config)
+        self.code = run_codes(path, self.config)
 
         given = self.config["settings"]
         self.game: str = given["env_id"]
@@ -124,11 +124,6 @@ class Run:
         self.agents = {int(agent): rows.reset_index(drop=True) for agent, rows in log.groupby(numbers)} or {1: log}
         require(all(rows["global_step"].is_unique for rows in self.agents.values()), f"{path} has logged a step twice")
         self.steps = min(int(rows["global_step"].to_numpy().max(initial=0)) for rows in self.agents.values())
-
-    @cached_property
-    def code(self) -> frozenset[str]:
-        """Not part of __init__, which runs on threads, where Python 3.11 can fail to parse source."""
-        return run_codes(self.path, self.config)
 
     @property
     def tests_on_training_levels(self) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ SCRIPTS = ("ppo_procgen.py", "ppo_dualadv_procgen.py", "daac_procgen.py", "wpo_s
 BLIND = "blind_ppo.py"  # PPO on blank frames: the control that the checks must fail
 METHODS = {script_name(method): method for method in RECIPES}
 OURS = (*SCRIPTS, *METHODS, BLIND)
+PARSING = threading.Lock()  # a report reads runs on threads, and Python 3.11's ast.parse is not safe on two at once
 
 
 def read_source(path: Path) -> str:
@@ -49,7 +51,8 @@ class WithoutDocstrings(ast.NodeTransformer):
 def code_id(source: str) -> str:
     """A hash that ignores comments, docstrings and layout. It may differ between versions of Python."""
     try:
-        return sha256(ast.dump(WithoutDocstrings().visit(ast.parse(source.encode()))))
+        with PARSING:
+            return sha256(ast.dump(WithoutDocstrings().visit(ast.parse(source.encode()))))
     except (SyntaxError, ValueError):  # what is not Python matches only itself
         return sha256(source)
 

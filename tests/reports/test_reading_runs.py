@@ -52,3 +52,11 @@ def test_released_formats_are_reported_as_they_are(tmp_path, version):
     assert "3 runs on fruitbot: 32 steps, trained on 500 hard levels, tested on all hard levels" in page
     assert "P(better than ppo_procgen)" in page
     assert {path: path.stat().st_mtime_ns for path in (tmp_path / "runs").rglob("*")} == before
+
+
+def test_a_run_whose_script_cannot_be_read_is_named_and_the_others_are_kept(tmp_path):
+    good = add_run(tmp_path)
+    (add_run(tmp_path, seed=2) / "script.py").mkdir()
+    runs, [error] = find_runs(tmp_path)
+    assert [run.path for run in runs] == [good]
+    assert "script.py" in error
