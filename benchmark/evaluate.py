@@ -4,57 +4,107 @@ Each run is played by the script that trained it, and its folder gets evaluation
 wpo_spo.py gets its return with sampled and with greedy actions. A run whose evaluation is up to date is skipped.
 """
 
+import contextlib
+import json
+import re
 import sys
 import traceback
+from datetime import datetime
 from pathlib import Path
 
 import torch
 
-from benchmark.common.cli import is_user_error, parse, plain_errors
-from benchmark.evaluation.files import Files, show
+from benchmark.analysis.intervals import Estimate
+from benchmark.cli import is_user_error, parse, plain_errors
 from benchmark.evaluation.pixels import Evaluation
-from benchmark.evaluation.request import Request as Args
+from benchmark.evaluation.saved import Request as Args
 from benchmark.evaluation.saved import SavedRun
 from benchmark.evaluation.vectors import evaluate_policy
 from benchmark.evaluation.video import encode_mp4, film
 
+ENDINGS = r"\.json|\.csv|-(agent\d+|(test_)?(sampled|greedy))\.(gif|mp4)"  # of one evaluation's files
 
-def find_runs(folder: Path) -> list[Path]:
-    """A folder without any is taken for a run, whose error then says what it lacks."""
-    found = {path.parent for path in folder.rglob("checkpoint.pt")}
-    return [folder] if folder in found or not found else sorted(found)
+
+def show_estimates(record: dict, prefix: str = "") -> None:
+    for name, value in record.items():
+        if isinstance(value, dict) and "low" in value:
+            print(f"  {prefix + name:52} {Estimate(**value).text()}")
+        elif isinstance(value, dict):
+            show_estimates(value, f"{prefix}{name}.")
+
+
+def show(record: dict) -> None:
+    print(f"After {record['global_step']:,} steps, on {record['episodes']} episodes each, with 95% intervals:")
+    show_estimates(record)
+    for entry in record.get("agents", []):
+        print(f"Agent {entry['agent']} on {entry['game']}{', trained jointly' if record['joint'] else ''}")
+        show_estimates({key: entry[key] for key in ("returns", "normalised_returns", "gap", "entropy", "policy_shift")})
+        if entry["gap"]["value"] is None:
+            print("  A gap needs an env with levels, and training and test returns on one scale.")
+        for name in entry["unchanged"]:
+            print(f"  {name} changes no frame of {entry['game']}, so it has no number.")
+    if record.get("unseen") is False:
+        print("The test levels are not held out: they were named, or training could draw any level.")
+
+
+def keep_earlier(folder: Path, suffix: str) -> None:
+    kept = folder / "replaced" / datetime.now().strftime("%Y%m%d-%H%M%S.%f")
+    for path in folder.iterdir():
+        if re.fullmatch(f"(evaluation|episodes){re.escape(suffix)}({ENDINGS})", path.name):
+            kept.mkdir(parents=True, exist_ok=True)
+            print(f"The earlier {path.name} is now {path.rename(kept / path.name)}")
+
+
+def write(path: Path, data: bytes) -> None:
+    path.with_suffix(".partial").write_bytes(data)
+    path.with_suffix(".partial").replace(path)
+    print(f"Wrote {path.name}")
 
 
 @torch.no_grad()
-def evaluate(folder: Path, args: Args) -> None:
-    run = SavedRun(folder, args)
-    files = Files(run)
-    if files.is_up_to_date():
-        print(f"{files.path('.json').name} is up to date.")
-    elif "tasks" in run.config:
-        files.write(*Evaluation(run).results())
-    else:
-        files.write(*evaluate_policy(run))
-    show(files.record)
+def evaluate(run: SavedRun) -> None:
+    """With --edited, no evaluation is up to date, since the env may have changed again."""
+    args = run.request
+    stem = run.folder / f"evaluation{args.suffix()}"
+    settings = {"format_version": 2, "run_id": run.config.get("run_id"), "global_step": run.step, "step": args.step}
+    settings |= {"env_id": run.config["settings"]["env_id"], "episodes": args.episodes, "seed": args.seed}
+    settings["edited"] = args.edited
+    record = {}
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        record = json.loads(Path(f"{stem}.json").read_bytes())
 
-    for entry in files.record.get("agents", []):
-        ending = f"-agent{entry['agent']}.mp4"
-        if args.video and not files.path(ending).exists():
-            files.write_file(ending, encode_mp4(film(run, entry["agent"])))
+    if settings.items() <= record.items() and record["robustness"] >= args.robustness and not args.edited:
+        print(f"{stem.name}.json is up to date.")
+    else:
+        gifs: dict[str, bytes] = {}
+        results, episodes = Evaluation(run).results() if "tasks" in run.config else evaluate_policy(run, gifs)
+        record = settings | {"robustness": args.robustness} | results
+        keep_earlier(run.folder, args.suffix())
+        for ending, gif in gifs.items():
+            write(Path(f"{stem}{ending}"), gif)
+        write(run.folder / f"episodes{args.suffix()}.csv", episodes.to_csv(index=False).encode())
+        write(Path(f"{stem}.json"), json.dumps(record, indent=2, default=repr).encode())
+    show(record)
+
+    for entry in record.get("agents", []):
+        video = Path(f"{stem}-agent{entry['agent']}.mp4")
+        if args.video and not video.exists():
+            write(video, encode_mp4(film(run, entry["agent"])))
 
 
 def main(args: Args) -> None:
-    folders = [run for folder in args.runs for run in find_runs(folder)]
+    folders = []
+    for folder in args.runs:  # one without any run is taken for a run, whose error then says what it lacks
+        found = {path.parent for path in folder.rglob("checkpoint.pt")}
+        folders += [folder] if folder in found or not found else sorted(found)
     errors = []
     for number, folder in enumerate(folders, 1):
         print(f"[{number}/{len(folders)}] {folder}", flush=True)
         try:
-            evaluate(folder, args)
+            evaluate(SavedRun(folder, args))
         except Exception as error:  # it is listed at the end, and the other runs go on
-            if not is_user_error(error):
-                traceback.print_exc()
+            print("Failed." if is_user_error(error) else traceback.format_exc())
             errors.append(f"error: {folder}: {error}")
-            print("Failed.")
     if errors:
         sys.exit("\n".join(errors))
 

@@ -1,21 +1,24 @@
 """Train what is missing of a sweep, then write its report. Flags after `--` go to every script."""
 
 import itertools
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
-from benchmark import report
+import yaml
+
+from benchmark import ROOT, report
+from benchmark.analysis.published import GAMES
 from benchmark.analysis.score_files import read_scores
-from benchmark.checks import beside_openai, learning
-from benchmark.common.cli import parse, plain_errors, require
-from benchmark.sweeps.methods import METHODS, apply_grid, parse_method
-from benchmark.sweeps.plan import plan
-from benchmark.sweeps.presets import PRESETS, list_games
-from benchmark.sweeps.settings import Request
-from benchmark.sweeps.sweep import Options, run_jobs
+from benchmark.checks.verdicts import CHECKS, judge
+from benchmark.cli import parse, plain_errors, require
+from benchmark.folders.formats import is_gymnasium
+from benchmark.sweeps.methods import METHODS, Request, apply_grid, flag_names, parse_method
+from benchmark.sweeps.plan import Options, plan, run_jobs
 
-CHECKS = {"verify": beside_openai.check, "learning": learning.check}
+PRESETS = yaml.safe_load((ROOT / "benchmark/sweeps/presets.yaml").read_bytes())
 OUR_LOSS = "By default, dualadv has our bounded loss and simultaneous updates. `--add eq19` trains the paper's own."
 
 
@@ -42,15 +45,30 @@ class Args(Options):
 
 
 def list_requests(args: Args, overrides: list[str], out: Path) -> list[Request]:
-    """First seeds first."""
-    preset = PRESETS[args.preset]
-    methods = [parse_method(text, out / "scripts") for text in (*(args.methods or preset.methods), *args.add)]
+    """First seeds first. A later flag beats an earlier one: a method's beat the preset's, and `overrides` beat both."""
+    preset = PRESETS["paper"] | PRESETS[args.preset]
+    methods = [parse_method(text, out / "scripts") for text in (*(args.methods or preset["methods"]), *args.add)]
     for text in args.grid:
-        methods = apply_grid(methods, text)
+        methods = list(apply_grid(methods, text))
+    games = []
+    for word in args.games or preset["games"]:
+        game = word.strip() if is_gymnasium(word) else word.lower().replace(" ", "")
+        games += {"all": GAMES, "all-joint": ["all"]}.get(game, [game])
 
-    seeds = dict.fromkeys(args.seeds or preset.seeds)
-    cases = itertools.product(seeds, list_games(args.games or preset.games), methods)
-    requests = [preset.request(method, game, seed, overrides, out) for seed, game, method in cases]
+    requests = []
+    seeds = dict.fromkeys(args.seeds or preset["seeds"])
+    for seed, game, method in itertools.product(seeds, dict.fromkeys(games), methods):
+        flags = preset["flags"].split()
+        for tuning in preset["tunings"].get("any", []) + preset["tunings"].get(game, []):
+            if method.has_flags(flag_names(tuning.split())):
+                flags += tuning.split()
+        if not is_gymnasium(game):
+            flags += method.procgen_flags
+        name = f"{game}__{method.name}__{seed}"
+        run_dir = out / "runs" / quote(name, safe="")  # as earlier releases named it
+        if not run_dir.exists():
+            run_dir = out / "runs" / re.sub(r"[^\w.,=+-]+", "_", name)
+        requests.append(Request(method.name, method.script, (*flags, *method.flags, *overrides), game, seed, run_dir))
     is_distinct = len({request.run_dir for request in requests}) == len(requests)
     require(is_distinct, "two methods have one name. Give each its own: --add 'name=script.py --flag value'")
     return requests
@@ -71,19 +89,19 @@ def sweep(args: Args, overrides: list[str]) -> None:
         jobs = plan(requests, args.changed, args.dry_run, args.evaluate)
         if any(request.method == "dualadv" for request in requests):
             print(OUR_LOSS, flush=True)
-        failed = run_jobs(jobs, args, out, PRESETS[args.preset].needs_gpu)
+        failed = run_jobs(jobs, args, out, PRESETS[args.preset].get("needs_gpu", True))
     if args.dry_run:
         return
 
     report.main(report.Args(out / "runs", out=out, paper=args.preset == "paper", published=args.published), expected)
-    passed = args.preset not in CHECKS or CHECKS[args.preset](requests, out)
+    passed = args.preset not in CHECKS or judge(args.preset, requests, out)
     require(not failed, f"{len(failed)} of the jobs failed. Their logs are named above.")
     require(passed, f"the check {args.preset} is not passed")
 
 
 def main(argv: list[str]) -> None:
     end = argv.index("--") if "--" in argv else len(argv)
-    presets = [f"  {name:<10} {preset.summary}" for name, preset in PRESETS.items()]
+    presets = [f"  {name:<10} {preset['summary']}" for name, preset in PRESETS.items()]
     description = "\n".join([str(__doc__), "", "Presets:", *presets, "", f"Methods: {', '.join(METHODS)}"])
     with plain_errors():
         sweep(parse(Args, description, argv[:end]), argv[end + 1 :])

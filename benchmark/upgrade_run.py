@@ -18,14 +18,15 @@ import torch
 import tyro
 
 import gymnasium_games
-from benchmark.common.cli import Folder, UserError, parse, plain_errors, require
-from benchmark.folders.code import kept_sources, read_source, sha256, shipped_name, successor, todays_source
-from benchmark.folders.formats import FORMAT_VERSION, read_state
+from benchmark.cli import UserError, parse, plain_errors, require
+from benchmark.folders.checkpoints import read_state
+from benchmark.folders.code import RELEASES, kept_scripts, read_source, sha256, successor, todays_source
+from benchmark.folders.formats import FORMAT_VERSION
 
 
 @dataclass
 class Args:
-    run_dirs: tyro.conf.Positional[list[Folder]]
+    run_dirs: tyro.conf.Positional[list[Path]]
     """the folders of the runs"""
     edited: Path | None = None
     """for runs of an edited script: a copy of today's script with the same edit, which they then belong to"""
@@ -63,7 +64,7 @@ def new_script(run_dir: Path, config: dict[str, Any], edited: Path | None) -> tu
         fix = "To convert it, make its edit in a copy of today's script, and add --edited COPY.py"
         raise UserError(f"{run_dir} is not a run of a released script. It still resumes with its own. {fix}")
     source = todays_source(name)
-    require(shipped_name(sha256(source)), f"{name} has been edited. To use it anyway, add --edited {name}")
+    require(sha256(source) in RELEASES, f"{name} has been edited. To use it anyway, add --edited {name}")
     return name, source
 
 
@@ -97,7 +98,7 @@ def upgrade(run_dir: Path, edited: Path | None, trust: bool) -> str:
         if path.stem.isdecimal():
             files[path] = read_state(run_dir, int(path.stem)) | {"config": config}
     saved = state.get("script", "")  # in case script.py has been edited since
-    sources = kept_sources(run_dir) | {sha256(saved): saved}
+    sources = {own: read_source(path) for own, path in kept_scripts(run_dir).items()} | {sha256(saved): saved}
     for number, earlier in enumerate(old["script_versions"], 1):
         if earlier in sources:
             files[run_dir / f"script.{number}.py"] = sources[earlier]

@@ -14,7 +14,7 @@ import torch
 import daac_procgen as daac  # noqa: F401
 import ppo_dualadv_procgen as dual  # noqa: F401
 import ppo_procgen as ppo
-from benchmark.common.scripts import import_script
+from benchmark.folders.code import import_script
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")

@@ -13,8 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark.common.cli import UserError, plain_errors, require
-from benchmark.common.scripts import ROOT
+from benchmark import ROOT
+from benchmark.cli import UserError, plain_errors, require
 from benchmark.recipes.build import RECIPES, apply_patch, patch_path, script_name, script_source
 
 COPIES = ("ppo_dualadv_procgen.py", "daac_procgen.py", "wpo_spo_procgen.py")

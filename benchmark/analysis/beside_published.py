@@ -6,22 +6,23 @@ import pandas as pd
 
 from benchmark.analysis.comparison import MEAN, Comparison
 from benchmark.analysis.intervals import METRICS
-from benchmark.analysis.output import Table
 from benchmark.analysis.plotting import assign_colours
 from benchmark.analysis.published import DATA, EASY, GAMES, HARD, RANGES, TABLE_1, Protocol
 from benchmark.analysis.score_files import read_scores
 from benchmark.analysis.selection import group
+from benchmark.analysis.tables import Table
 
 RLIABLE = "the runs that Agarwal et al. (2021) released with rliable (ten for each method and game)"
+TABLE_1_CREDIT = "beside the published Table 1 of Xie et al. (2025; 3 seeds)"
 
 
 def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, pd.DataFrame]) -> Comparison | None:
     """Our methods that have this protocol, and the scores in `files` (by credit), on the games that ours share."""
     field = copy(comparison)
-    by_method = group([run for run in comparison.runs if (run.game, protocol.mode) in RANGES], lambda run: run.method)
+    by_method = group(run for run in comparison.runs if (run.game, protocol.mode) in RANGES)
     ours = {method: runs for method, runs in by_method.items() if protocol.is_followed(runs, comparison.steps)}
-    played = [set(comparison.of(method, "test")["game"]) & set(GAMES) for method in ours]
-    field.games = field.shared_games = sorted(set.intersection(*played)) if ours else []
+    played = [set(comparison.of(method, "test")["game"]) for method in ours]
+    field.games = field.shared_games = sorted(set(GAMES).intersection(*played)) if ours else []
     for name, scores in list(files.items()):
         if not scores["game"].isin(field.games).any():
             reason = f"no method has runs on their games of their --published-protocol, {protocol}"
@@ -29,8 +30,6 @@ def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, 
             del files[name]
     if protocol == EASY and field.games:
         files = {RLIABLE: read_scores(DATA / "rliable_easy200_test.csv")} | files
-    if not files:
-        return None
 
     field.labels = {method: comparison.labels[method] for method in ours}
     parts = [comparison.scores.query("method in @field.labels and game in @field.games")]
@@ -47,7 +46,7 @@ def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, 
     field.colours = assign_colours({own: own.removeprefix("published: ") for own in field.baselines}) | field.colours
     field.protocol = f"{protocol}. Published scores are from {', and from '.join(files)}"
     field.each_agent = False
-    return field
+    return field if files else None
 
 
 def with_games(field: Comparison, estimates: pd.DataFrame) -> pd.DataFrame:
@@ -58,16 +57,14 @@ def with_games(field: Comparison, estimates: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([by_game.reset_index(), estimates]).astype({"runs": "Int64"})
 
 
-def add_table_1(comparison: Comparison, table: Table, rows: pd.DataFrame) -> pd.DataFrame:
-    """If the runs have the paper's protocol, add its Table 1 to `table`. Returns the `rows` of returns.csv with it."""
+def with_table_1(comparison: Comparison, table: Table, rows: pd.DataFrame) -> tuple[Table, pd.DataFrame]:
+    """If the runs have the paper's protocol, add its Table 1 to our `table` and to the `rows` of returns.csv."""
     if not HARD.is_followed(comparison.runs, comparison.steps) or TABLE_1.index.intersection(comparison.games).empty:
-        return rows
+        return table, rows
     shown = TABLE_1.reindex(comparison.games)
     shown.loc["mean"] = shown.mean(skipna=False)
-    cells = shown.map("{:.3f}".format).replace("nan", "not published").add_prefix("published: ")
-    table.cells = table.cells.join(cells).rename_axis(columns="game")
-    table.caption += " Published numbers are from Table 1 of Xie et al. (2025), which has this protocol and 3 seeds."
-
+    theirs = shown.map("{:.3f}".format).replace("nan", "not published").add_prefix("published: ")
+    table = Table(table.label, f"{table.title}, {TABLE_1_CREDIT}", table.cells.join(theirs).rename_axis(columns="game"))
     published = TABLE_1.reset_index().melt("game", var_name="method", value_name="mean")
     published = published.assign(source="published", measure="whole_run", split="test", seeds=3, steps=HARD.steps)
-    return pd.concat([rows, published]).astype({"agent": "Int64", "diverged": "Int64"})
+    return table, pd.concat([rows, published]).astype({"agent": "Int64", "diverged": "Int64"})

@@ -1,13 +1,13 @@
-"""Words, Markdown, LaTeX and CSV in which a user's text stays text."""
+"""Words, Markdown and LaTeX in which a user's text stays text."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
 MATHS = "\ue000"  # stands for a $ that opens or closes maths, so that any other $ is text
-
 # An underscore inside a word, or a bracket that no link target follows, is already plain.
 MARKDOWN_SIGNS = re.compile(r"[\\`*|~$#!<>&]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]")
 
@@ -45,15 +45,13 @@ def latex(text: str) -> str:
     return escaped(text, escape)
 
 
-def markdown_table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header."""
-    lines = ["| " + " | ".join(map(markdown, row)) + " |" for row in rows]
-    rule = "|---" * len(rows[0]) + "|"
-    return "\n".join([lines[0], rule, *lines[1:]])
+def latex_table(cells: pd.DataFrame) -> str:
+    cells = cells.map(latex).replace(r"(?<![^ ])(\{\[\})?-(?=\d)", r"\1$-$", regex=True)  # true minus signs
+    styler = cells.style.format_index(latex, axis="index").format_index(latex, axis="columns")
+    return styler.to_latex(hrules=True, column_format="l" + "r" * cells.shape[1]).strip()
 
 
-def spreadsheet(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(cell, str):
-        return cell
-    return re.sub(r"^(?=[-=+@])", "'", escaped(cell, str))
+def markdown_table(cells: pd.DataFrame) -> str:
+    """Of text. The name of the columns stands in the corner."""
+    rows = [[cells.columns.name, *cells], ["---"] * (1 + cells.shape[1]), *cells.itertuples(name=None)]
+    return "\n".join(f"| {' | '.join(map(markdown, row))} |" for row in rows)

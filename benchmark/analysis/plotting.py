@@ -4,29 +4,27 @@ import math
 import re
 import textwrap
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter
 
 from benchmark.analysis.markup import MATHS, escaped
 
 matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "axes.grid": True})
 matplotlib.rcParams.update({"grid.alpha": 0.25, "legend.frameon": False, "legend.handlelength": 3, "pdf.fonttype": 42})
-
 # The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
 COLORS = "#0072B2 #009E73 #D55E00 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288 #7A4A1E".split()
 OWN_COLOURS = dict(zip("ppo daac dualadv distill mixreg drac ppg plr idaac ucb-drac dualadv-daac".split(), COLORS))
 SPARE_COLOURS = "#FF0060 #40BF20 #00CFCF #BF80FF #FF9F80 #FF50D0 #206000 #D8D000 #9F0020 #9FBF9F #9F009F".split()
-PUBLISHED_BAND: dict[str, Any] = {"color": "grey", "alpha": 0.35, "linewidth": 0}
-LETTER_WIDTH = 0.08  # inches
-LINE_HEIGHT = 0.2
-LONGEST_LABEL = 72  # letters in a line
+PUBLISHED_BAND: dict[str, Any] = {"color": "grey", "alpha": 0.35, "linewidth": 0, "zorder": 0}
+LETTERS_PER_INCH = 12.5
+MARGIN = 0.1  # inches
+LONGEST_LABEL, KEY_WIDTH = 72, 11  # in a legend, in letters
 
 
 def assign_colours(names: dict[str, str]) -> dict[str, str]:
@@ -46,11 +44,12 @@ def printed(text: str, letters: int = LONGEST_LABEL) -> str:
     return textwrap.fill(spelled, letters, break_on_hyphens=False, break_long_words=False)
 
 
-def panels(titles: list[str], height: float = 2.7, margin: float = 0, most: int = 4) -> Figure:
-    """A panel for each title, in rows of at most `most`. `margin` is more width, in inches."""
+def panels(titles: list[str], quantity: str = "", height: float = 2.7, margin: float = 0, most: int = 4) -> Figure:
+    """A panel for each title, in rows of at most `most`. `quantity` is on the y axes. `margin` is more width."""
     columns = min(most, len(titles))
     rows = math.ceil(len(titles) / columns)
-    figure = Figure(figsize=(max(7.5, 3.2 * columns + margin), height * rows + 0.3), layout="constrained")
+    figure = Figure(figsize=(max(7.5, 3.2 * columns + margin), height * rows), layout="constrained")
+    figure.supylabel(printed(quantity), fontsize=10)
     for place, title in enumerate(titles, 1):
         ax = figure.add_subplot(rows, columns, place)
         ax.set_title(printed(title, 36), fontsize=11, y=1)  # a fixed y spares Matplotlib a slow search
@@ -58,7 +57,7 @@ def panels(titles: list[str], height: float = 2.7, margin: float = 0, most: int 
     return figure
 
 
-def draw_band(ax: Axes, steps: Any, games: list[np.ndarray], **style: Any) -> Any:
+def draw_band(ax: Any, steps: Any, games: list[np.ndarray], **style: Any) -> None:
     """The mean over games of (seeds, steps) curves, ± the deviation of a mean that takes one run from each game."""
     mean = np.mean([curves.mean(axis=0) for curves in games], axis=0)
     if min(map(len, games)) > 1:
@@ -66,33 +65,24 @@ def draw_band(ax: Axes, steps: Any, games: list[np.ndarray], **style: Any) -> An
         ax.fill_between(steps, mean - deviation, mean + deviation, color=style["color"], alpha=0.15, linewidth=0)
     if np.isfinite(mean).sum() == 1:  # one point draws no line
         style |= {"marker": "o", "markevery": None}
+    ax.plot(steps, mean, **style)
     ax.set_xlabel("steps")
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return ax.plot(steps, mean, **style)[0]
 
 
-def add_title(figure: Figure, lines: list[str]) -> None:
-    text = "\n".join(printed(line, int(figure.get_figwidth() / LETTER_WIDTH)) for line in lines)
-    figure.suptitle(text, fontsize=10)
-    figure.set_figheight(figure.get_figheight() + LINE_HEIGHT * len(text.splitlines()))
-
-
-def add_legend(figure: Figure, keys: dict[str, Any], note: str = "") -> Figure:
-    """Below the figure, which grows to hold it. `keys` has a line or a patch for each label."""
-    labels = [printed(label) for label in keys]
-    title = printed(note, int(figure.get_figwidth() / LETTER_WIDTH))
-    widths = sorted((0.9 + LETTER_WIDTH * min(LONGEST_LABEL, len(label)) for label in labels), reverse=True)
-    columns = max(1, int(np.sum(np.cumsum(widths) <= figure.get_figwidth())))
-    lines = math.ceil(sum(len(label.splitlines()) for label in labels) / columns) + len(title.splitlines())
-    figure.set_figheight(figure.get_figheight() + LINE_HEIGHT * lines)
-    legend = figure.legend(keys.values(), [" "] * len(keys), loc="outside lower center", ncols=columns, title=title)
-    for text, label in zip(legend.get_texts(), labels):  # given at once, a label that starts with _ could be dropped
-        text.set_text(label)
-    return figure
-
-
-def save_figure(figure: Figure, path_without_suffix: Path) -> None:
-    ConstrainedLayoutEngine().execute(figure)  # once, where each savefig() would do so and draw the figure twice
+def save_figure(figure: Any, stem: Path, title: Sequence[str] = (), note: str = "") -> None:
+    """As PNG and PDF. The lines of `title` go above it, and below it go `note` and a legend of all that has a label."""
+    figure.get_layout_engine().execute(figure)  # once, where each savefig() would do so and draw the figure twice
     figure.set_layout_engine(None)
-    figure.savefig(f"{path_without_suffix}.png", dpi=110)
-    figure.savefig(f"{path_without_suffix}.pdf", metadata={"CreationDate": None})
+    width = int(figure.get_figwidth() * LETTERS_PER_INCH)
+    text = "\n".join(printed(line, width) for line in title if line)
+    figure.text(0.5, 1 + MARGIN / figure.get_figheight(), text, ha="center", va="bottom")
+
+    drawn = [line for ax in figure.axes for line in ax.lines] + [band for ax in figure.axes for band in ax.collections]
+    keys = {printed(each.get_label()): each for each in drawn if not each.get_label().startswith("_child")}
+    widths = sorted((KEY_WIDTH + min(LONGEST_LABEL, len(label)) for label in keys), reverse=True)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": max(1, sum(np.cumsum(widths) <= width))}
+    figure.legend(keys.values(), keys, title=printed(note, width), **place)
+    box = figure.get_tightbbox().padded(MARGIN)
+    figure.savefig(f"{stem}.png", dpi=110, bbox_inches=box)
+    figure.savefig(f"{stem}.pdf", bbox_inches=box, metadata={"CreationDate": None})

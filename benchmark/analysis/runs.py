@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.analysis.curves import last_step, read_metrics
+from benchmark.analysis.curves import read_metrics
 from benchmark.analysis.markup import count
-from benchmark.common.cli import UserError, require
+from benchmark.cli import UserError, require
 from benchmark.folders.code import run_codes, sha256
-from benchmark.folders.formats import FREE_FLAGS, read_config
+from benchmark.folders.formats import FREE_FLAGS, Record, read_config
 
 ALL_LEVELS = 2**31 - 1
 READERS = 2  # threads. Parsing a CSV frees the GIL for about half of the time, so more gain nothing
@@ -23,7 +23,6 @@ SPLITS = ("test", "train")
 RETURNS = ("train_return", "train_episodes", "test_return", "test_episodes")
 TASK_FLAGS = "env_id distribution_mode num_levels start_level env_options test_env_options".split()
 NOT_OF_THE_METHOD = {*FREE_FLAGS, *TASK_FLAGS, "seed", "total_timesteps", "num_threads", "file_costs"}
-
 # These may differ between one method's games. The authors of DAAC and IDAAC tune the first five for each game.
 BY_GAME = ("value_epochs", "value_freq", "adv_coef", "order_coef", "order_hidden", "env_code", "parent_game")
 
@@ -36,7 +35,7 @@ class Task:
     distribution_mode: str | None = None
     start_level: int = 0
     num_levels: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Record = field(default_factory=dict)
     frame_max: int | None = field(default=None, compare=False)
 
     @property
@@ -59,7 +58,7 @@ class Task:
         return text
 
 
-def tasks_of(config: dict[str, Any]) -> dict[str, Task]:
+def tasks_of(config: Record) -> dict[str, Task]:
     """By split. A run of wpo_spo.py has only its env."""
     env = {"env_id": config["settings"]["env_id"], "options": config["settings"].get("env_options", {})}
     return {split: Task(**config.get("tasks", {}).get(split, env)) for split in SPLITS}
@@ -69,7 +68,7 @@ def digest(value: Any) -> str:
     return "#" + sha256(json.dumps(value, sort_keys=True))[:8]
 
 
-def method_settings(config: dict[str, Any]) -> dict[str, Any]:
+def method_settings(config: Record) -> Record:
     """Those in which two runs must agree to be seeds of one method."""
     given = config["settings"]
     tasks = tasks_of(config)
@@ -99,38 +98,30 @@ class Run:
         self.path = path
         self.name = name or path.name
         self.config = read_config(path)
-        self.on_pixels = "tasks" in self.config  # and not of wpo_spo.py
         self.settings = method_settings(self.config)
         self.tasks = tasks_of(self.config)
-        self.code = run_codes(path, self.config)
-
+        self.code = run_codes(path, self.config["script_versions"])
+        self.on_pixels = "tasks" in self.config  # and not of wpo_spo.py
         given = self.config["settings"]
         self.game: str = given["env_id"]
         self.seed: int = given["seed"]
         self.batch_size = given["num_envs"] * given["num_steps"]
-        self.planned_steps = last_step(given["total_timesteps"], self.batch_size)
-        self.exp_name = str(given["exp_name"])
-        if self.exp_name in ("wpo_spo", "wpo_spo_procgen"):  # each of the two holds three methods
-            self.exp_name = given["algo"].upper()
+        self.planned_steps = given["total_timesteps"] // self.batch_size * self.batch_size
+        holds_three_methods = given["exp_name"] in ("wpo_spo", "wpo_spo_procgen")
+        self.exp_name = given["algo"].upper() if holds_three_methods else str(given["exp_name"])
         self.method = self.exp_name  # which gains whatever sets the run apart from others of that name
 
         wanted = {"global_step", "agent", "learning_rate" if given.get("anneal_lr") else "", *RETURNS, *columns}
-        for game in self.settings.get("joint_games", []):
-            wanted |= {f"{column}_{game}" for column in RETURNS}
+        wanted |= {f"{column}_{game}" for column in RETURNS for game in self.game.split(",")}
         log = read_metrics(path / "metrics.csv", wanted)
         if given.get("anneal_lr") and (np.diff(log.get("learning_rate", [])) > 0).any():
             self.settings["anneal_lr"] = "twice"  # as when an earlier release extended the run
-        numbers = log.pop("agent") if "agent" in log else np.ones(len(log))
-        self.agents = {int(agent): rows.reset_index(drop=True) for agent, rows in log.groupby(numbers)} or {1: log}
-        require(all(rows["global_step"].is_unique for rows in self.agents.values()), f"{path} has logged a step twice")
-        self.steps = min(int(rows["global_step"].to_numpy().max(initial=0)) for rows in self.agents.values())
-
-    @property
-    def tests_on_training_levels(self) -> bool:
-        """Whether a fixed set of test levels overlaps a fixed set of training levels."""
-        train = self.tasks["train"].levels
-        test = self.tasks["test"].levels
-        return max(train.start, test.start) < min(train.stop, test.stop) and max(train.stop, test.stop) < ALL_LEVELS
+        numbers = log.pop("agent", np.ones_like(log["global_step"]))
+        self.agents = {}
+        for agent in np.union1d(numbers, 1):
+            own = self.agents[int(agent)] = {name: column[numbers == agent] for name, column in log.items()}
+            require(np.diff(own["global_step"]).all(), f"{path} has logged a step twice")
+        self.steps = min(int(own["global_step"].max(initial=0)) for own in self.agents.values())
 
     def on_game(self, game: str) -> "Run":
         """One game of a run on several, as a run of a method whose name says so."""
@@ -140,33 +131,30 @@ class Run:
         part.tasks = {split: replace(task, env_id=game) for split, task in self.tasks.items()}
         part.agents = {}
         for agent, log in self.agents.items():
-            part.agents[agent] = log.assign(**{name: log.get(f"{name}_{game}", np.nan) for name in RETURNS})
+            part.agents[agent] = log | {name: log.get(f"{name}_{game}", np.nan * log[name]) for name in RETURNS}
         return part
 
 
-def run_folders(folder: Path) -> Iterator[Path]:
-    """At any depth, and through links too."""
-    seen = set()
-    for top, folders, files in os.walk(folder, followlinks=True):
-        is_new = os.path.realpath(top) not in seen
-        seen.add(os.path.realpath(top))
-        folders[:] = sorted(set(folders) - {"wandb", "replaced"}) if is_new else []
-        if is_new and ("metrics.csv" in files or {"config.json", "checkpoint.pt"} <= set(files)):
-            yield Path(top)
-
-
 def find_runs(folder: Path, columns: Collection[str] = ()) -> tuple[list[Run], list[str]]:
-    """The readable runs, and what is wrong with the others."""
-
-    def read(path: Path) -> list[Run] | list[str]:
-        try:
-            run = Run(path, os.path.relpath(path, folder).strip("."), columns)
-            return [run.on_game(game) for game in run.settings.get("joint_games", [])] or [run]
-        except (UserError, OSError) as error:
-            return [str(error)]
-        except (KeyError, TypeError) as error:
-            return [f"{path}/config.json is not a run's settings ({error!r})"]
-
+    """The readable runs at any depth, through links too, and what is wrong with the others."""
+    seen = set()
+    reading = {}
     with ThreadPoolExecutor(READERS) as pool:
-        found = [each for results in pool.map(read, run_folders(folder)) for each in results]
-    return [each for each in found if isinstance(each, Run)], [each for each in found if isinstance(each, str)]
+        for top, folders, files in os.walk(folder, followlinks=True):
+            is_new = os.path.realpath(top) not in seen
+            seen.add(os.path.realpath(top))
+            folders[:] = sorted(set(folders) - {"wandb", "replaced"}) if is_new else []
+            if is_new and ("metrics.csv" in files or {"config.json", "checkpoint.pt"} <= set(files)):
+                reading[top] = pool.submit(Run, Path(top), os.path.relpath(top, folder).strip("."), columns)
+
+    runs: list[Run] = []
+    errors = []
+    for top, future in reading.items():
+        try:
+            run = future.result()
+            runs += [run.on_game(game) for game in run.settings.get("joint_games", [])] or [run]
+        except (UserError, OSError) as error:
+            errors.append(str(error))
+        except (KeyError, TypeError) as error:
+            errors.append(f"{top}/config.json is not a run's settings ({error!r})")
+    return runs, errors

@@ -7,27 +7,21 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from benchmark.analysis.markup import count, listed
-from benchmark.analysis.runs import BY_GAME, SPLITS, Run
-from benchmark.common.cli import require
+from benchmark.analysis.runs import ALL_LEVELS, BY_GAME, SPLITS, Run
+from benchmark.cli import require
 from benchmark.folders.code import successor
 
 Expected = dict[tuple[str, str, int], int]  # the steps that a sweep asked for, by exp_name, env_id and seed
-
-# The dual-agent paper's methods, in its order and with its names.
-PAPER_NAMES = {"ppo": "PPO", "ppo_procgen": "PPO", "daac": "DAAC", "daac_procgen": "DAAC"}
+PAPER_NAMES = {"ppo": "PPO", "ppo_procgen": "PPO", "daac": "DAAC", "daac_procgen": "DAAC"}  # in that paper's order
 PAPER_NAMES |= {"dualadv": "PPO + Adv.", "ppo_dualadv_procgen": "PPO + Adv."}
 SHORTEST_SHARE = 0.5  # a run with less of the longest run's steps is left out, so that it does not cut the others
 
 
-def group(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:
+def group(runs: Iterable[Run], key: Callable[[Run], Any] = lambda run: run.method) -> dict[Any, list[Run]]:
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
     return dict(groups)
-
-
-def case_of(run: Run) -> tuple[str, str, int]:
-    return run.config["settings"]["exp_name"], run.config["settings"]["env_id"], run.seed
 
 
 def method_order(name: str) -> tuple:
@@ -38,20 +32,18 @@ def method_order(name: str) -> tuple:
     return [*PAPER_NAMES, base].index(base), parts
 
 
-def differing(runs: list[Run]) -> list[str]:
+def differing(runs: list[Run]) -> Iterator[str]:
     """The settings in which the runs disagree. A run that is older than a flag has it switched off."""
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    values = defaultdict(list)
-    for name, run in itertools.product(names, runs):
-        values[name].append(run.settings.get(name) or 0)
-    return [name for name, own in values.items() if own.count(own[0]) < len(own)]
+    for name in dict.fromkeys(name for run in runs for name in run.settings):
+        values = [run.settings.get(name) or 0 for run in runs]
+        if values.count(values[0]) < len(values):
+            yield name
 
 
 def separate_settings(runs: list[Run], warnings: list[str]) -> None:
     """Runs that share a name, but not their settings and tasks, are renamed as separate methods."""
-    for method, alike in group(runs, lambda run: run.method).items():
-        games = group(alike, lambda run: run.game).values()
-        within_a_game = {name for same_game in games for name in differing(same_game)}
+    for (method, _), alike in group(runs, lambda run: (run.method, run.on_pixels or run.game)).items():
+        within_a_game = {name for own in group(alike, lambda run: run.game).values() for name in differing(own)}
         names = [name for name in differing(alike) if name in within_a_game or name not in BY_GAME]
         if names:
             warnings.append(f"The runs named {method} differ in {', '.join(names)}, so they are shown apart.")
@@ -67,73 +59,63 @@ def find_methods(wanted: str, runs: list[Run], option: str) -> list[str]:
     return sorted(methods, key=method_order)
 
 
-def find_ppo(runs: list[Run]) -> str | None:
-    """Of the methods that our unedited PPO trained, the one named after it, or else the one nearest its defaults."""
-    candidates = []
-    for method, own in group(runs, lambda run: run.method).items():
+def rank_ppo(runs: list[Run]) -> list[str]:
+    """The methods that our unedited PPO trained: first the one named after it, then those nearest its defaults."""
+    ranks = {}
+    for method, own in group(runs).items():
         if all(run.config["script"] == successor(run.config) == "ppo_procgen.py" for run in own):
-            has_other_name = PAPER_NAMES.get(own[0].exp_name.lower()) != "PPO"
             changed = sum(own[0].config["settings"].get(name) != x for name, x in own[0].config["defaults"].items())
-            candidates.append((has_other_name, changed, method))
-    return min(candidates)[-1] if candidates else None
+            ranks[method] = (PAPER_NAMES.get(own[0].exp_name.lower()) != "PPO", changed, method)
+    return sorted(ranks, key=ranks.__getitem__)
 
 
-def drop_repeats(runs: list[Run], warnings: list[str]) -> list[Run]:
-    """Of several runs with one seed, the longest counts, and of those the newest."""
+def equalise(runs: list[Run], steps: int | None, most: float, warnings: list[str]) -> tuple[list[Run], int]:
+    """The runs to score, and their length: `steps`, or the shortest's up to `most`. One that diverged cuts no other."""
     kept = []
     for repeats in group(runs, lambda run: (run.method, run.game, run.seed)).values():
         *others, best = sorted(repeats, key=lambda run: (run.steps, run.config["started"], run.name))
         kept.append(best)
         warnings += [f"{run.name} is left out: it repeats the seed of {best.name}." for run in others]
-    return kept
 
-
-def shared_length(runs: list[Run], steps: int | None, expected: Expected) -> int:
-    """`steps`, or else the shortest run's, up to what a sweep asked for. A run that diverged cuts no other."""
-    longest = max(run.steps for run in runs)
+    longest = max(run.steps for run in kept)
     require(longest, "no run has finished an iteration yet")
-    if steps is not None:
-        require(0 < steps <= longest, f"--steps must be 1 to {longest:,}, the longest run's, and not {steps:,}")
-        return steps
+    if steps is None:
+        lengths = [min(run.steps, most) for run in kept if run.steps and "diverged" not in run.config] or [longest]
+        steps = int(min(length for length in lengths if length >= SHORTEST_SHARE * max(lengths)))
+    require(0 < steps <= longest, f"--steps must be 1 to {longest:,}, the longest run's, and not {steps:,}")
 
-    most = min(expected.get(case_of(run), longest) for run in runs)
-    lengths = [min(run.steps, most) for run in runs if run.steps and "diverged" not in run.config] or [longest]
-    return min(length for length in lengths if length >= SHORTEST_SHARE * max(lengths))
-
-
-def drop_short(runs: list[Run], steps: int, warnings: list[str]) -> list[Run]:
-    """A run that diverged stays, to be counted."""
-    for run in runs:
+    for run in kept:
         if "diverged" in run.config:
             warnings.append(f"{run.name} diverged at step {run.config['diverged']:,}.")
         elif run.steps < steps:
             warnings.append(f"{run.name} is left out: it is unfinished or too short, at {run.steps:,} steps.")
         elif run.steps < run.planned_steps:
             warnings.append(f"{run.name} is unfinished: {run.steps:,} of {run.planned_steps:,} steps.")
-
-    longer = {run.name: run.steps for run in runs if run.steps > steps}
-    if longer:
-        cut = f"{count(len(longer), 'run')} of up to {max(longer.values()):,} steps"
-        warnings.append(f"The report cuts {cut} to {steps:,} (see --steps).")
-    return [run for run in runs if "diverged" in run.config or run.steps >= steps]
+    if longest > steps:
+        longer = count(len({run.name for run in kept if run.steps > steps}), "run")
+        warnings.append(f"The report cuts {longer} of up to {longest:,} steps to {steps:,} (see --steps).")
+    return [run for run in kept if "diverged" in run.config or run.steps >= steps], steps
 
 
-def find_missing(runs: list[Run], expected: Expected) -> Iterator[str]:
-    """Every method should have every game with every seed, and a sweep all that it asked for."""
+def tests_on_training_levels(run: Run) -> bool:
+    """Whether a fixed set of test levels overlaps a fixed set of training levels."""
+    train, test = run.tasks["train"].levels, run.tasks["test"].levels
+    return max(train.start, test.start) < min(train.stop, test.stop) and max(train.stop, test.stop) < ALL_LEVELS
+
+
+def find_flaws(runs: list[Run], expected: Expected) -> Iterator[str]:
+    """Every method should have every game with every seed, on one task and with one version of the code."""
     present = {(run.method, run.game, run.seed) for run in runs}
     wanted = set(itertools.product(*map(set, zip(*present))))
-    wanted |= set(expected) - set(map(case_of, runs))
+    given = [run.config["settings"] for run in runs]
+    wanted |= set(expected) - {(own["exp_name"], own["env_id"], own["seed"]) for own in given}
     for (method, game), cases in itertools.groupby(sorted(wanted - present), lambda case: case[:2]):
         yield f"Missing: {method} on {game}, seed {listed(seed for *_, seed in cases)}."
-
-
-def find_mismatches(runs: list[Run]) -> Iterator[str]:
     for split in SPLITS:
         tasks = sorted({str(run.tasks[split]) for run in runs})
         if len(tasks) > 1:
             yield f"The methods have different {split} tasks ({'; '.join(tasks)}), so not all can be ranked."
-    by_script = group(runs, lambda run: run.config["script"])
-    for own in [*by_script.values(), *group(runs, lambda run: run.method).values()]:
+    for own in [*group(runs, lambda run: run.config["script"]).values(), *group(runs).values()]:
         if len({code for run in own for code in run.code}) > 1:
             code = f"the code in {listed(run.config['script'] for run in own)}"
             yield f"The runs of {listed(run.method for run in own)} were trained by different versions of {code}."
@@ -143,5 +125,5 @@ def find_mismatches(runs: list[Run]) -> Iterator[str]:
     for run in runs:
         if run.settings.get("anneal_lr") == "twice":
             yield f"The annealed learning rate of {run.name} rose again, as it does when a run is extended."
-        if run.tests_on_training_levels:
+        if tests_on_training_levels(run):
             yield f"The test levels of {run.name} include training levels, so it has no gap."

@@ -1,21 +1,18 @@
 """The check `verify`: does PPO begin as OpenAI's did? As a command, it redraws the FOLDER of the kept logs."""
 
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
-from benchmark.analysis.plotting import COLORS, PUBLISHED_BAND, add_legend
+from benchmark.analysis.plotting import COLORS, PUBLISHED_BAND, draw_band, panels, save_figure
 from benchmark.analysis.published import GAMES, OPENAI_LABEL, first_million
-from benchmark.checks import begun_run
-from benchmark.sweeps.settings import Request
+from benchmark.analysis.runs import Run, Task
 
-WINDOW = 65_536
-STEPS = 524_288
+WINDOW, STEPS = 65_536, 524_288
 MEASURES = ("train_return", "entropy", "explained_variance")
 
 
@@ -35,60 +32,47 @@ def windows(path: Path) -> pd.DataFrame:
     return means.loc[: min(rows["global_step"].max(), STEPS)]
 
 
-def misses(game: str, means: pd.DataFrame) -> Iterator[str]:
-    """A value that is missing counts as outside its limits."""
-    for measure in MEASURES:
-        for step, bounds in limits(game, measure).iterrows():
-            value = means[measure].get(step, np.nan)
-            if not bounds.low <= value <= bounds.high:
-                yield f"{measure} at {step:,} steps is {value:.3f}, not {bounds.low:.3f} to {bounds.high:.3f}"
-
-
-def draw(logs: dict[tuple[str, str], pd.DataFrame], measures: Sequence[str], path: Path) -> Figure:
+def draw(logs: dict[tuple[str, str], pd.DataFrame], measures: Sequence[str], stem: Path) -> None:
+    """`logs` has the windows() of each game and label."""
     games = list(dict.fromkeys(game for game, _ in logs))
-    figure = Figure(figsize=(4.2 * len(games), 0.4 + 2.5 * len(measures)), layout="constrained")
-    keys = {}
-    for (row, column), ax in np.ndenumerate(figure.subplots(len(measures), len(games), squeeze=False)):
-        game, measure = games[column], measures[row]
-        for number, label in enumerate(dict.fromkeys(label for _, label in logs)):
+    labels = list(dict.fromkeys(label for _, label in logs))
+    places = [(game, measure) for measure in measures for game in games]
+    figure = panels([f"{game}, 200 easy levels" for game, _ in places], margin=2, most=len(games))
+    for ax, (game, measure) in zip(figure.axes, places):
+        for label, colour in zip(labels, itertools.cycle(COLORS)):
             if (game, label) in logs:
-                [keys[label]] = ax.plot(logs[game, label][measure], ".-", color=COLORS[number % len(COLORS)])
+                means = logs[game, label][measure]
+                draw_band(ax, means.index, [np.array([means])], marker=".", color=colour, label=label)
         bounds = limits(game, measure)
-        keys[OPENAI_LABEL] = ax.fill_between(bounds.index, bounds["least"], bounds["most"], **PUBLISHED_BAND)
+        ax.fill_between(bounds.index, bounds["least"], bounds["most"], label=OPENAI_LABEL, **PUBLISHED_BAND)
         if measures == MEASURES:
-            keys["the check's limits"], _ = ax.plot(bounds[["low", "high"]], ":", color="grey")
-        ax.set(title=f"{game}, 200 easy levels", xlabel="steps", ylabel=measure.replace("_", " "))
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    add_legend(figure, keys)
-    figure.savefig(path, dpi=110, bbox_inches="tight")
-    return figure
+            ax.plot(bounds[["low", "high"]], ":", color="grey", label="the check's limits")
+        ax.set_ylabel(measure.replace("_", " "))
+    save_figure(figure, stem)
 
 
-def check(requests: list[Request], out: Path) -> bool:
+def verify(runs: list[Run], out: Path) -> Iterator[tuple[str, bool]]:
+    """Other methods than PPO are drawn, and not judged."""
     logs = {}
-    verdicts = {}
-    for request in requests:
-        run = begun_run(request.run_dir, 200) if request.game in GAMES else None
-        if run is None:
-            verdicts[request.name] = "FAILS: it has logged nothing on 200 easy levels of one game with default options"
+    for run in runs:
+        if run.game not in GAMES or run.tasks["train"] != Task(run.game, "easy", num_levels=200):
+            yield f"{run.name} is not on 200 easy levels of one game with default options", False
             continue
-        means = logs[request.game, f"{request.method}, seed {request.seed}"] = windows(run.path / "metrics.csv")
-        if run.config["algorithm"] == "ppo":
-            found = list(misses(request.game, means))
-            verdicts[request.name] = "\n  ".join(["FAILS", *found]) if found else "passes"
-
+        means = logs[run.game, f"{run.method}, seed {run.seed}"] = windows(run.path / "metrics.csv")
+        if run.config["algorithm"] != "ppo":
+            continue
+        for measure in MEASURES:
+            table = limits(run.game, measure).assign(ours=means[measure]).query("not low <= ours <= high")
+            misses = [f"{x.ours:.3f} at {x.Index:,} steps, not {x.low:.3f} to {x.high:.3f}" for x in table.itertuples()]
+            yield f"{run.name}: {measure} is {'; '.join(misses) or 'within the limits'}", not misses
     if logs:
-        draw(logs, MEASURES, out / "verify.png")
-    text = "\n".join(f"{name}: {verdict}" for name, verdict in verdicts.items()) or "No verdict, without PPO."
-    (out / "verify.txt").write_text(text + "\n", encoding="utf-8")
-    print(text)
-    return all(verdict == "passes" for verdict in verdicts.values())
+        draw(logs, MEASURES, out / "verify")
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     ppo = {(game, "our PPO (one seed)"): windows(folder / f"{game}_ppo_gpu.csv") for game in ("starpilot", "fruitbot")}
-    draw(ppo, ["train_return"], folder / "ppo.png")
+    draw(ppo, ["train_return"], folder / "ppo")
     names = {"dualadv": "dualadv (agent 1)", "wpo": "wpo"}
     others = {("starpilot", label): windows(folder / f"starpilot_{name}.csv") for name, label in names.items()}
-    draw(ppo | others, MEASURES, folder / "verify.png")
+    draw(ppo | others, MEASURES, folder / "verify")

@@ -1,27 +1,116 @@
-"""Evaluate a run of a Procgen script: its return under each condition, and its policy's shifts."""
+"""Evaluate a run of a Procgen script: its return under each condition, and its policy's shifts on twins of its frames.
 
+A twin is the same level with other looks. Under the same actions it stays in step with the original.
+"""
+
+import itertools
+import math
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
+import torch
+from tqdm import tqdm
 
-from benchmark.analysis import intervals
+from benchmark.analysis.intervals import Estimate, estimate
 from benchmark.analysis.published import score_range
-from benchmark.evaluation.conditions import LOOKS, Record, choose, level_options
-from benchmark.evaluation.files import stored
-from benchmark.evaluation.measures import Sample, play_episodes
+from benchmark.cli import require
+from benchmark.evaluation.conditions import LOOKS, TWINS, Condition, choose, level_options
+from benchmark.evaluation.player import Player, Step
 from benchmark.evaluation.saved import SavedRun
+from benchmark.folders.formats import Record
+
+MOST_ENVS = 64
+SAMPLE_ENVS = 16  # for each game
+SAMPLE_STEPS = 128
+
+
+def play_episodes(run: SavedRun, number: int, condition: Condition) -> pd.DataFrame:
+    """Each env plays a fixed number of episodes, since taking the first to end would favour short ones."""
+    episodes = run.request.episodes
+    games = condition.task.env_id.split(",")
+    envs = min(episodes, 2 * math.isqrt(episodes), MOST_ENVS // len(games))  # with several each, they end together
+    player = Player(run, number, condition, envs)
+    left = np.repeat([len(share) for share in np.array_split(range(episodes), envs)], len(games))
+    returns = np.zeros(player.count)
+    lengths, levels = np.zeros((2, player.count), int)
+
+    rows = []
+    with tqdm(total=left.sum(), desc=f"agent {number}, {condition.name}", leave=False, disable=None) as bar:
+        for step in player.steps():
+            levels = np.where(lengths == 0, step.levels, levels)
+            returns += step.rewards
+            lengths += 1
+            for env in np.flatnonzero(step.dones & (left > 0)):
+                rows.append((number, games[env % len(games)], condition.name, levels[env], returns[env], lengths[env]))
+                left[env] -= 1
+                bar.update()
+            returns[step.dones] = lengths[step.dones] = 0
+            player.playing = left > 0
+            if not left.any():
+                break
+
+    table = pd.DataFrame(rows, columns=["agent", "game", "condition", "level", "return", "length"])
+    asked = condition.task.levels
+    is_asked = table["level"].between(asked.start, asked.stop - 1).all()
+    require(is_asked, f"the run's script gave its test envs other levels than {asked}, which evaluation asked for")
+    return table if getattr(player.agent.envs.games, "has_levels", True) else table.assign(level=None)
+
+
+def sample(run: SavedRun, number: int, condition: Condition, leader: Sequence[Step] = ()) -> list[Step]:
+    """The first steps of some envs, with a checksum of each frame."""
+    player = Player(run, number, condition, min(SAMPLE_ENVS, run.request.episodes))
+    steps = player.steps(lambda frames: [zlib.crc32(frame.tobytes()) for frame in frames], leader)
+    return list(itertools.islice(steps, SAMPLE_STEPS))
+
+
+def look_alike(original: list[Step], twin: list[Step], envs: slice) -> bool:
+    return all(first.view[envs] == second.view[envs] for first, second in zip(original, twin))
+
+
+def shift(original: list[Step], twin: list[Step], envs: slice) -> Record:
+    """Each measure is a mean over the steps, with an interval over these envs."""
+    logits = torch.stack([step.logits[envs] for step in original + twin])
+    require(not logits.isnan().any(), "the run's network gives NaN, so it has no policy to play")
+    first, second = np.split(logits.double().log_softmax(-1).clamp(min=-1e30).cpu().numpy(), 2)  # as 0 * -inf is NaN
+    measures = {"kl": (np.exp(first) * (first - second)).sum(-1), "agreement": first.argmax(-1) == second.argmax(-1)}
+    measures["entropy"] = -(np.exp(second) * second).sum(-1)
+    return {name: estimate([values.mean(0)])._asdict() for name, values in measures.items()}
+
+
+def summarise(table: pd.DataFrame, played: list[Condition], game: str) -> Record:
+    """`played` begins with the training and test tasks. With --env-id, the training return is still its own game's."""
+    tasks = {own.name: replace(own.task, env_id=game) if "," in own.task.env_id else own.task for own in played}
+    values = {}
+    normalised = {}
+    for name, task in tasks.items():
+        values[name] = table[(table["condition"] == name) & (table["game"] == task.env_id)]["return"].to_numpy()
+        low, high = score_range(task)
+        if not np.isnan(low):
+            normalised[name] = estimate([(values[name] - low) / (high - low)])._asdict()
+    returns = {name: estimate([own])._asdict() for name, own in values.items()}
+
+    test = played[1].name
+    gap = Estimate()
+    if tasks["train"].scale == tasks[test].scale and table["level"].notna().all():
+        gap = estimate([values["train"], values[test]], lambda x, y: x.mean(-1) - y.mean(-1))
+    headline = {"train_return": returns["train"], "unseen_return": returns[test], "gap": gap._asdict()}
+    return headline | {"returns": returns, "normalised_returns": normalised}
 
 
 class Evaluation:
     def __init__(self, run: SavedRun) -> None:
         self.run = run
-        self.train, own, self.test = choose(run.config, run.request)
+        self.train, own, self.test = choose(run)
         self.is_unseen = own.name == "unseen" and not run.request.names_levels
         self.played = [self.train, self.test]
-        # A condition gets no number if its control, under the test condition's actions, shows the same frames.
-        self.controls = {twin.name: twin for twin in self.test.twins().values()}
         mode = self.test.task.distribution_mode
+        looks = LOOKS | self.test.task.options
+        self.twins = {kind: self.test.changed({key: not looks[key]}) for kind, key in TWINS.items() if mode}
+        # A condition gets no number if its control, under the test condition's actions, shows the same frames.
+        self.controls = {twin.name: twin for twin in self.twins.values()}
         if mode and run.request.robustness:
             other = self.test.changed({"distribution_mode": "easy" if mode == "hard" else "hard"})
             self.controls[other.name] = other
@@ -29,25 +118,28 @@ class Evaluation:
         if mode and run.request.options and run.request.options.keys() <= LOOKS.keys() and not run.request.env_id:
             self.controls[self.test.name] = own
 
-    def results(self) -> tuple[Record, pd.DataFrame]:
+    def of_agent(self, number: int) -> tuple[list[Record], pd.DataFrame]:
+        """An entry for each game, and the episodes."""
+        original = sample(self.run, number, self.test)
+        samples = {name: sample(self.run, number, control, original) for name, control in self.controls.items()}
+        table = pd.concat([play_episodes(self.run, number, condition) for condition in self.played])
+        games = self.test.task.env_id.split(",")
         entries = []
-        tables = []
-        for number in range(1, len(self.run.state["agents"]) + 1):
-            original = Sample(self.run, number, self.test)
-            samples = {name: Sample(self.run, number, control, original) for name, control in self.controls.items()}
-            table = pd.concat([play_episodes(self.run, number, condition) for condition in self.played])
-            for game in self.test.games:
-                unchanged = [name for name, sample in samples.items() if sample.looks_like(original, game)]
-                table = table[(table["game"] != game) | ~table["condition"].isin(unchanged)]
-                entry = {"agent": number, "game": game, "unchanged": unchanged} | self.returns(table, game)
-                twins = {kind: samples[twin.name] for kind, twin in self.test.twins().items()}
-                entry["entropy"] = stored(intervals.mean(original.entropy(game)))
-                entry["policy_shift"] = {kind: shift(original, twin, game) for kind, twin in twins.items()}
-                entries.append(entry)
-            tables.append(table)
+        for place, game in enumerate(games):
+            envs = slice(place, None, len(games))
+            unchanged = [name for name, steps in samples.items() if look_alike(original, steps, envs)]
+            table = table[(table["game"] != game) | ~table["condition"].isin(unchanged)]
+            shifts = {}
+            for kind, twin in self.twins.items():
+                shifts[kind] = None if twin.name in unchanged else shift(original, samples[twin.name], envs)
+            entry = {"agent": number, "game": game, "unchanged": unchanged} | summarise(table, self.played, game)
+            entries.append(entry | {"entropy": shift(original, original, envs)["entropy"], "policy_shift": shifts})
+        return entries, table
 
-        record = {
-            "joint": len(self.train.games) > 1,
+    def results(self) -> tuple[Record, pd.DataFrame]:
+        entries, tables = zip(*map(self.of_agent, range(1, len(self.run.state["agents"]) + 1)))
+        record: Record = {
+            "joint": "," in self.train.task.env_id,
             "unseen": self.is_unseen,
             "unseen_env_id": self.test.task.env_id,
             "train_levels": level_options(self.train.task),
@@ -56,34 +148,6 @@ class Evaluation:
             "test_task": asdict(self.test.task),
             "test_condition": self.test.name,
             "conditions": {condition.name: asdict(condition.task) for condition in self.played},
-            "agents": entries,
+            "agents": sum(entries, []),
         }
         return record, pd.concat(tables)
-
-    def returns(self, table: pd.DataFrame, game: str) -> Record:
-        """With --env-id, the training return of a run on one game is still that game's."""
-        values = {}
-        tasks = {}
-        normalised = {}
-        for condition in self.played:
-            name = condition.name
-            tasks[name] = replace(condition.task, env_id=game) if len(condition.games) > 1 else condition.task
-            values[name] = table[(table["condition"] == name) & (table["game"] == tasks[name].env_id)]["return"].values
-            low, high = score_range(tasks[name])
-            if not np.isnan(low):
-                normalised[name] = stored(intervals.mean((values[name] - low) / (high - low)))
-        returns = {name: stored(intervals.mean(own)) for name, own in values.items()}
-
-        gap = intervals.Estimate(None)
-        if tasks["train"].scale == tasks[self.test.name].scale and table["level"].notna().all():
-            gap = intervals.difference(values["train"], values[self.test.name])
-        headline = {"train_return": returns["train"], "unseen_return": returns[self.test.name], "gap": stored(gap)}
-        return headline | {"returns": returns, "normalised_returns": normalised}
-
-
-def shift(original: Sample, twin: Sample, game: str) -> Record | None:
-    if twin.looks_like(original, game):
-        return None
-    measures = {"kl": original.kl(twin, game), "agreement": original.agreement(twin, game)}
-    measures["entropy"] = twin.entropy(game)
-    return {name: stored(intervals.mean(values)) for name, values in measures.items()}

@@ -1,36 +1,75 @@
-"""A run's checkpoint, and the script that plays it. A folder may come from anyone, so its own code needs --trust."""
+"""A run as the user asks to evaluate it: the flags, its checkpoint, and the script that plays it."""
 
 import hashlib
 import os
+import re
 import sys
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import packages_distributions
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from benchmark.common.cli import UserError, require
-from benchmark.common.scripts import ROOT, import_script
-from benchmark.evaluation.request import Request
+import tyro
+
+from benchmark import ROOT
+from benchmark.cli import UserError, require
 from benchmark.folders import checkpoints, code, formats
+from ppo_procgen import parse_args
 
+LONGEST_NAME = 120  # letters; a file's name has room for 255 bytes
 ASK = "If you trust the run, --trust runs that code."
+CONVERT = "Make its edit in a copy of today's script, and run: python benchmark/upgrade_run.py RUN --edited COPY.py"
 
 
-def require_names(owner: Any, label: str, *names: str) -> None:
-    for name in names:
-        try:
-            attrgetter(name)(owner)
-        except AttributeError:
-            raise UserError(f"evaluation needs {name}, which the run's {label} lacks") from None
+@dataclass
+class Request:
+    runs: tyro.conf.Positional[list[Path]]
+    """run folders, or folders that hold them"""
+    episodes: int = 100
+    """episodes for each agent, game and condition"""
+    seed: int = 0
+    """picks the levels and the actions"""
+    robustness: bool = False
+    """also play the test levels without backgrounds, with monochrome assets, and in the other difficulty"""
+    video: bool = False
+    """also record an MP4 of two whole episodes side by side: a training level and a test level"""
+    test_env_options: list[str] = field(default_factory=list)
+    """changes to the run's test task, as in the training scripts: distribution_mode=hard use_backgrounds=False"""
+    env_id: str | None = None
+    """test in this game; None takes the run's"""
+    start_level: int | None = None
+    """the first test level; with --num-levels alone, the first after the training levels"""
+    num_levels: int | None = None
+    """how many test levels there are; 0, or --start-level alone, takes all from there on"""
+    step: int | None = None
+    """evaluate the network that --keep-every kept at this step; None takes the last"""
+    trust: bool = False
+    """run the code that a folder names: a script.py that is not ours, or the module of its env"""
+    edited: bool = False
+    """evaluate although the env's code has changed since training"""
+    cuda: bool = True
+    """use a GPU if there is one"""
 
+    def __post_init__(self) -> None:
+        require(self.runs, "name a run folder, or a folder that holds some")
+        require(2 <= self.episodes <= 1_000_000, f"--episodes must be 2 to 1,000,000, not {self.episodes}")
+        require(0 <= self.seed < 2**31, f"--seed must be 0 or more, and below 2^31, not {self.seed}")
+        if self.env_id and not formats.is_gymnasium(self.env_id):
+            self.env_id = self.env_id.lower()
+            require(self.env_id != "all" and "," not in self.env_id, "--env-id takes one game here")
+        levels = {name: vars(self)[name] for name in ("start_level", "num_levels") if vars(self)[name] is not None}
+        self.options = parse_args(["--test-env-options", *self.test_env_options]).test_env_options | levels
+        self.names_levels = not self.options.keys().isdisjoint(("start_level", "num_levels"))
 
-def is_ours(source: str) -> bool:
-    if code.shipped_name(code.sha256(source)) or source in map(code.read_source, ROOT.glob("*.py")):
-        return True
-    return source in map(code.todays_source, code.OURS)
+    def suffix(self) -> str:
+        """Another task or step gives the files a name of their own."""
+        given = {"": self.env_id, "from": self.start_level, "levels": self.num_levels, "step": self.step}
+        suffix = "".join(f"-{name}{value}" for name, value in given.items() if value is not None)
+        suffix += "".join(f"-{key}={x}" for key, x in sorted(self.options.items()) if vars(self).get(key) is None)
+        plain = re.sub(r"[^\w.=-]", "_", suffix, flags=re.ASCII)[:LONGEST_NAME]
+        return suffix if plain == suffix else f"{plain}-{code.sha256(suffix)[:8]}"
 
 
 class SavedRun:
@@ -41,9 +80,8 @@ class SavedRun:
         self.config = formats.current_config(folder, self.state["config"])
         is_old = self.config["format_version"] < formats.FORMAT_VERSION
         self.successor = code.successor(self.config) if is_old else None
-
         if self.successor:  # any other run is played by its own script, which reads its own format
-            self.state = formats.read_state(folder, request.step)
+            self.state = checkpoints.read_state(folder, request.step)
         self.step: int = self.state["global_step"]
         if request.step is not None and "tasks" in self.config:  # only the last checkpoint holds more than networks
             last = SavedRun(folder, replace(request, step=None)).state["agents"]
@@ -51,31 +89,25 @@ class SavedRun:
 
     @cached_property
     def script(self) -> Any:
-        """Today's, for an older run of a released script. Otherwise the very version that trained the run."""
+        """Today's, for an older run of a released script. A folder may come from anyone, so its own needs --trust."""
         package = self.config["settings"]["env_id"].rpartition(":")[0].partition(".")[0]  # module:Name-v0 imports it
-        if package not in ("", "benchmark") and not self.request.trust:
-            require(package in packages_distributions(), f"its env's module, {package}, is not installed. {ASK}")
         if self.request.trust:  # a copy may import modules of the user's own
             sys.path.append(os.getcwd())
-        if not self.successor:
-            return import_script(self.own_script())
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, self.successor)
-            path.write_bytes(code.todays_source(self.successor).encode())
-            return import_script(path)
+        elif package not in ("", "benchmark"):
+            require(package in packages_distributions(), f"its env's module, {package}, is not installed. {ASK}")
+        if self.successor:
+            with tempfile.TemporaryDirectory() as scratch:
+                return code.import_script(code.todays_script(self.successor, Path(scratch)))
 
-    def own_script(self) -> Path:
-        fix = "Make its edit in a copy of today's script, and run: python benchmark/upgrade_run.py RUN --edited COPY.py"
-        require(self.config["format_version"] >= 4, f"its script is an edited copy too old to have prepare(). {fix}")
-        paths = [self.folder / "script.py"]
-        if self.request.step is not None:  # an earlier version may have trained that network
-            paths += self.folder.glob("script.*.py")
-        for path in filter(Path.exists, paths):
-            source = code.read_source(path)
-            if code.sha256(source) == self.config["script_versions"][-1]:
-                require(self.request.trust or is_ours(source), f"{path} is not one of this project's scripts. {ASK}")
-                return path
-        raise UserError(f"{paths[0]} is missing, or is not the version that trained this run. Put that one back.")
+        require(self.config["format_version"] >= 4, f"its script is an edited copy too old to evaluate. {CONVERT}")
+        path = code.kept_scripts(self.folder).get(self.config["script_versions"][-1])
+        if path is None:
+            raise UserError("its script.py is missing, or is not the version that trained it. Put that one back.")
+        source = code.read_source(path)
+        is_ours = code.sha256(source) in code.RELEASES or source in map(code.read_source, ROOT.glob("*.py"))
+        is_allowed = self.request.trust or is_ours or source in map(code.todays_source, code.OURS)
+        require(is_allowed, f"{path} is not one of this project's scripts. {ASK}")
+        return code.import_script(path)
 
     def check_env(self) -> None:
         """Call this once an env is made, so that its modules have been imported."""

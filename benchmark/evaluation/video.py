@@ -25,7 +25,8 @@ def camera(player: Player, condition: Condition) -> Callable[[np.ndarray], Image
     if type(games).__name__ != "ProcgenGames":  # of a stack, the newest frame
         return lambda frames: Image.fromarray(frames[0] if frames.shape[-1] == 3 else frames[0, ..., -1])
     keywords = {"distribution_mode": condition.task.distribution_mode, "num_threads": 0} | condition.task.options
-    drawn = ProcgenGym3Env(1, condition.games[0], rand_seed=0, render_mode="rgb_array", **keywords)
+    game = condition.task.env_id.partition(",")[0]
+    drawn = ProcgenGym3Env(1, game, rand_seed=0, render_mode="rgb_array", **keywords)
 
     def draw(frames: np.ndarray) -> Image.Image:
         drawn.set_state([games.state_dict()[player.first].numpy().tobytes()])
@@ -65,7 +66,7 @@ def draw_frame(shots: list[Shot], titles: list[str], caption: str) -> Image.Imag
 
 def film(run: SavedRun, number: int) -> Iterator[Image.Image]:
     """The shorter episode waits on its last shot, and both then stand for a second."""
-    train, _, test = choose(run.config, run.request)
+    train, _, test = choose(run)
     titles = ["Training level", {"unseen": "Unseen level", "test": "Test level"}.get(test.name, test.name)]
     method = run.config["settings"]["exp_name"].replace("ppo_procgen", "PPO")
     if len(run.state["agents"]) > 1:

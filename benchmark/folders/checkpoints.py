@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmark.common.cli import UserError, require
+from benchmark.cli import UserError, require
+from benchmark.folders.formats import FORMAT_VERSION, Record, current_config
 
-Record = dict[str, Any]
 CONTAINERS = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter, "set": set, "frozenset": set}
 
 
@@ -29,8 +29,12 @@ def load(run_dir: Path, step: int | None) -> Record:
     return state
 
 
-def current_state(state: Record) -> Record:
-    """`state` has today's config already."""
+def read_state(run_dir: Path, step: int | None = None) -> Record:
+    """A run's checkpoint, or the networks that it kept at `step`."""
+    state = load(run_dir, step)
+    state["config"] = current_config(run_dir, state["config"])
+    if state["config"]["format_version"] == FORMAT_VERSION:
+        return state
     if "agent" in state:
         state |= wpo_spo_entries(state)
     else:

@@ -1,14 +1,16 @@
-"""Which code trained a run. Nothing here runs it."""
+"""Our scripts, and which code trained a run."""
 
 import ast
 import hashlib
 import json
+import sys
 import threading
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from benchmark.common.scripts import ROOT
+from benchmark import ROOT
 from benchmark.recipes.build import RECIPES, script_name, script_source
 
 RELEASES_FILE = Path(__file__).with_name("releases.json")
@@ -29,17 +31,30 @@ def sha256(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()
 
 
-def shipped_name(version: str) -> str | None:
-    return RELEASES.get(version)
-
-
 def todays_source(name: str) -> str:
-    if name in METHODS:
-        return script_source(METHODS[name])
     if name == BLIND:
         blank = "return encoder(0 * frames[:1]).expand(len(frames), -1)"
         return todays_source("ppo_procgen.py").replace("return encoder(frames)", blank)
-    return read_source(ROOT / name)
+    return script_source(METHODS[name]) if name in METHODS else read_source(ROOT / name)
+
+
+def todays_script(name: str, folder: Path) -> Path:
+    """A recipe is written into `folder`, each version apart, so that no queued job finds its script replaced."""
+    source = todays_source(name)
+    path = ROOT / name if name in SCRIPTS else folder / sha256(source)[:8] / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source, encoding="utf-8")
+    return path
+
+
+def import_script(path: Path) -> Any:
+    """From its text as it is now. Python's cache of bytecode can miss an edit."""
+    module = ModuleType(f"script_{len(sys.modules)}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
 
 
 class WithoutDocstrings(ast.NodeTransformer):
@@ -57,22 +72,21 @@ def code_id(source: str) -> str:
         return sha256(source)
 
 
-def kept_sources(run_dir: Path) -> dict[str, str]:
-    """The text of each script in the folder, by its hash."""
-    return {sha256(source): source for source in map(read_source, run_dir.glob("script*.py"))}
+def kept_scripts(run_dir: Path) -> dict[str, Path]:
+    """Each script in the folder, by its hash. Of two that are alike, script.py is taken."""
+    return {sha256(read_source(path)): path for path in sorted(run_dir.glob("script*.py"))}
 
 
-def run_codes(run_dir: Path, config: dict[str, Any]) -> frozenset[str]:
-    """The code id of each version that trained the run, or its sha256 if the folder has lost it."""
-    kept = kept_sources(run_dir)
-    return frozenset(code_id(kept[version]) if version in kept else version for version in config["script_versions"])
+def run_codes(run_dir: Path, versions: list[str]) -> set[str]:
+    """The code id of each of these versions of its script, or its sha256 if the folder has lost it."""
+    kept = kept_scripts(run_dir)
+    return {code_id(read_source(kept[own])) if own in kept else own for own in versions}
 
 
 def successor(config: dict[str, Any]) -> str | None:
     """Today's script for the config of read_config(), unless an edited copy trained some of that run."""
-    names = [shipped_name(version) for version in config["script_versions"]]
-    if None in names:
+    if not RELEASES.keys() >= set(config["script_versions"]):
         return None
     if config["algorithm"] == "distill":
         return script_name("distill")
-    return BLIND if config["script"] == BLIND else names[-1]
+    return BLIND if config["script"] == BLIND else RELEASES[config["script_versions"][-1]]

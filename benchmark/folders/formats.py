@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from benchmark.common.cli import UserError, require
-from benchmark.folders.code import BLIND, read_source, sha256, shipped_name
+from benchmark.cli import UserError, require
+from benchmark.folders.code import BLIND, RELEASES, read_source, sha256
 
 FORMAT_VERSION = 5
 TAIL_BYTES = 8192  # enough for the last two rows of a metrics.csv
@@ -44,15 +44,6 @@ def read_config(run_dir: Path) -> Record:
     return json.loads(json.dumps(config, default=repr))
 
 
-def read_state(run_dir: Path, step: int | None = None) -> Record:
-    """A run's checkpoint, or the networks that it kept at `step`."""
-    from benchmark.folders.checkpoints import current_state, load  # only here, since torch takes seconds to import
-
-    state = load(run_dir, step)
-    state["config"] = current_config(run_dir, state["config"])
-    return state if state["config"]["format_version"] == FORMAT_VERSION else current_state(state)
-
-
 def current_config(run_dir: Path, old: Record) -> Record:
     version = old["format_version"]
     require(version <= FORMAT_VERSION, f"{run_dir} has format {version}, which needs a newer release")
@@ -75,7 +66,7 @@ def current_config(run_dir: Path, old: Record) -> Record:
         copies = [*run_dir.glob("script.format[12].py"), *run_dir.glob("script.py")]
         first = sha256(read_source(copies[0])) if copies else "lost"
         config["script_versions"] = list(dict.fromkeys([first, *config["script_versions"]]))
-    shipped = shipped_name(config["script_versions"][-1])
+    shipped = RELEASES.get(config["script_versions"][-1])
     config.setdefault("script", shipped or f"{settings['exp_name']}.py")
     began_before_format_3 = version < 3 or "old_defaults" in old  # when the control gave PPO's hash as its own
     if shipped == BLIND or (began_before_format_3 and settings["exp_name"] == "blind"):

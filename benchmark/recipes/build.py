@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark.common.cli import plain_errors, require
-from benchmark.common.scripts import ROOT
+from benchmark import ROOT
+from benchmark.cli import plain_errors, require
 
 RECIPES = {  # each method, with the script that it patches
     "drac": "ppo_procgen.py",
@@ -55,21 +55,16 @@ def script_source(method: str) -> str:
     return apply_patch(method, (ROOT / RECIPES[method]).read_text(encoding="utf-8"))
 
 
-def write_script(method: str, folder: Path | str) -> Path:
-    source = script_source(method).encode()
-    path = Path(folder, script_name(method))
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(source)
-    require(path.read_bytes() == source, f"{path} differs from the recipe, so it is left as it is. Rename it first.")
-    return path
-
-
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmark.recipes.build", description=__doc__)
     parser.add_argument("method", type=method_name, choices=RECIPES)
+    method = parser.parse_args(argv).method
+    path = Path(script_name(method))
     with plain_errors():
-        path = write_script(parser.parse_args(argv).method, Path())
+        source = script_source(method).encode()
+        is_free = not path.exists() or path.read_bytes() == source
+        require(is_free, f"{path} differs from the recipe, so it is left as it is. Rename it first.")
+        path.write_bytes(source)
     print(f"Wrote {path}. To see its flags: {shlex.quote(sys.executable)} {path} --help")
 
 

@@ -1,13 +1,13 @@
 """A figure of where one update of WPO, SPO and KL moves the probability of slide 17's three actions."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 import wpo_spo
-from benchmark.analysis.plotting import COLORS
+from benchmark.analysis.plotting import COLORS, panels, save_figure
 from benchmark.wpo_spo_envs import GRID_WORLD_COSTS
 
 LABELS = ("left: Q = 0, holds 90% at first", "right: Q = 1, costs 1 from left", "pickup: Q = 2, costs 4 from either")
@@ -23,13 +23,11 @@ def update(algo: Any, delta: float) -> np.ndarray:
     return wpo_spo.improve(problem, None, args).probs[0].numpy()
 
 
-def draw() -> Figure:
+def draw(stem: Path) -> None:
     deltas = np.linspace(1e-6, 4, 161)
-    figure = Figure(figsize=(10.5, 3.4), layout="constrained")
-    for ax, algo, title in zip(figure.subplots(1, 3, sharey=True), ("wpo", "spo", "kl"), ("WPO", "SPO, λ = 3", "KL")):
+    figure = panels(["WPO", "SPO, λ = 3", "KL"], "probability after one update", height=3)
+    for ax, algo in zip(figure.axes, ("wpo", "spo", "kl")):
         policies = np.array([update(algo, delta) for delta in deltas])
-        areas = ax.stackplot(deltas, policies.T, colors=("#BBBBBB", COLORS[0], COLORS[2]))
-        ax.set(title=title, xlabel="δ", xlim=(0, deltas[-1]), ylim=(0, 1))
-    figure.axes[0].set_ylabel("probability after one update")
-    figure.legend(areas, LABELS, loc="outside lower center", ncols=len(LABELS))
-    return figure
+        ax.stackplot(deltas, policies.T, labels=LABELS, colors=("#BBBBBB", COLORS[0], COLORS[2]))
+        ax.set(xlabel="δ", xlim=(0, deltas[-1]), ylim=(0, 1))
+    save_figure(figure, stem)

@@ -1,7 +1,12 @@
-# The sweeps that reproduce.py knows by name. presets.py has the meaning and the default of each key.
+# The sweeps that reproduce.py knows by name. A key that a preset lacks is the same as in `paper`.
+# With `needs_gpu: false`, a preset asks Slurm for one core and no GPU.
 paper:
   summary: the dual-agent paper's comparison, on 8 hard games
   flags: --total-timesteps 50e6
+  methods: [ppo, daac, dualadv]
+  games: [bigfish, bossfight, caveflyer, chaser, climber, coinrun, dodgeball, fruitbot]
+  seeds: [1, 2, 3]
+  tunings: {}  # groups of flags, for a game or for `any`. A script gets each group whose flags it has
 
 easy: &easy
   summary: the same three methods on all 16 easy games
@@ -56,6 +61,21 @@ learning: &learning
   needs_gpu: false
   tunings:
     any: [--phase-iterations 8]  # at PPG's own 32, these 39 iterations would hold one phase
+
+memory:
+  summary: "a check, for a CPU: do the recipes with memory remember, where PPO cannot?"
+  flags: >-  # episodes span two rollouts. Once the task is solved, normalised advantages are only noise
+    --num-levels 0 --total-timesteps 36000 --num-envs 32 --num-test-envs 32 --num-steps 15 --num-minibatches 4
+    --no-cuda --no-bf16 --no-norm-adv --anneal-lr
+  methods:
+    - ppo-delay3=ppo --env-options delay=3
+    - ppo-delay6=ppo --env-options delay=6
+    - ppo-stack-delay3=ppo-stack --env-options delay=3
+    - ppo-stack-delay6=ppo-stack --env-options delay=6
+    - ppo-lstm-delay3=ppo-lstm --env-options delay=3
+    - ppo-lstm-delay6=ppo-lstm --env-options delay=6
+  games: ["benchmark.cue_env:Cue-v0"]
+  needs_gpu: false
 
 cpu:
   <<: *learning

@@ -8,12 +8,13 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import submitit
 
-from benchmark.common.cli import UserError, require
+from benchmark.cli import UserError, require
 from benchmark.folders.formats import logged_steps
 from benchmark.sweeps.jobs import Job, show_progress
 
@@ -28,20 +29,16 @@ RIVALS = {  # options that sbatch refuses beside one of our defaults
 }
 
 
-def read_sbatch(given: tuple[str, ...]) -> dict[str, str]:
-    options = {"time": "720"}
+def sbatch_options(given: tuple[str, ...], jobs: list[Job], needs_gpu: bool) -> dict[str, str]:
+    """The user's options, with our defaults where they do not clash. An empty value removes a default."""
+    own = {"time": "720"}
     for word in given:
         name, equals, value = word.partition("=")
         require(equals, f"--sbatch takes name=value, not {word!r}")
-        options[name.lstrip("-").replace("-", "_")] = value
-
-    minutes = options["time"]
+        own[name.lstrip("-").replace("-", "_")] = value
+    minutes = own["time"]
     require(minutes.isdecimal() and int(minutes) >= 2, f"--sbatch time takes minutes, 2 or more, not {minutes!r}")
-    return options
 
-
-def sbatch_options(own: dict[str, str], jobs: list[Job], needs_gpu: bool) -> dict[str, str]:
-    """The user's options, with our defaults where they do not clash. An empty value removes a default."""
     defaults = {"cpus_per_task": "1"}
     if needs_gpu and any(job.uses_gpu for job in jobs):
         defaults = {"gres": "gpu:1", "cpus_per_task": "8"}
@@ -56,10 +53,8 @@ class Task:
     """What a node runs."""
 
     job: Job
-    patience: float
-    """the seconds that the script has for saving"""
-    reached: tuple[int, ...] = ()
-    """the step that each earlier attempt had logged at its end"""
+    patience: float  # the seconds that the script has for saving
+    reached: tuple[int, ...] = ()  # the step that each earlier attempt had logged at its end
 
     def __call__(self) -> int:
         cores = min(len(os.sched_getaffinity(0)), int(os.environ.get("SLURM_CPUS_ON_NODE", sys.maxsize)))
@@ -113,16 +108,14 @@ def is_queued(array_id: str) -> bool:
     return answer.returncode != 0 or array_id in answer.stdout.split()
 
 
-def succeeded(handle: submitit.Job) -> bool:
-    result = handle.paths.result_pickle
-    return result.exists() and submitit.core.utils.pickle_load(result) == ("success", 0)
-
-
-def run_on_slurm(jobs: list[Job], workers: int | None, options: dict[str, str], folder: Path) -> list[Job]:
-    """Returns the jobs that failed. `folder` is for Slurm's own logs."""
+def run_on_slurm(jobs: list[Job], workers: int | None, options: dict[str, str], folder: Path) -> Iterator[Job]:
+    """Yields the jobs that failed. `folder` is for Slurm's own logs."""
     handles = submit(jobs, workers, options, folder)
     array_id = handles[0].job_id.partition("_")[0]
     print(f"Submitted. Ctrl-C leaves the jobs running, and `scancel {array_id}` stops them.")
     print(f"Slurm's own logs are in {folder}", flush=True)
-    show_progress(jobs, lambda: jobs if is_queued(array_id) else [])
-    return [job for job, handle in zip(jobs, handles) if not succeeded(handle)]
+    show_progress(jobs, lambda: is_queued(array_id))
+    for job, handle in zip(jobs, handles):
+        result = handle.paths.result_pickle
+        if not result.exists() or submitit.core.utils.pickle_load(result) != ("success", 0):
+            yield job

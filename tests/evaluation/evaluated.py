@@ -7,10 +7,10 @@ import telling_envs  # noqa: F401, registers them
 from helpers import edited, ppo, train
 
 from benchmark import evaluate
-from benchmark.common.cli import parse
-from benchmark.evaluation import measures
+from benchmark.cli import parse
+from benchmark.evaluation import pixels
 
-measures.SAMPLE_STEPS = 40  # more than one rollout
+pixels.SAMPLE_STEPS = 40  # more than one rollout
 LIGHT = ("encode(self.encoder, frames, self.args)", "F.adaptive_avg_pool2d(frames[..., 2] / 255, 16).flatten(1)")
 RULE = (  # the action is the shade // 64, which is 1 on Pays-v0
     "        return self.actor(features), ",

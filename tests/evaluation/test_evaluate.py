@@ -12,9 +12,9 @@ from evaluated import copy_run, evaluated, light_run
 from helpers import after, dual, ppo, resume
 
 from benchmark import evaluate
-from benchmark.common.scripts import import_script
-from benchmark.evaluation import conditions, measures
+from benchmark.evaluation import conditions, pixels
 from benchmark.evaluation.saved import SavedRun
+from benchmark.folders.code import import_script
 
 pytestmark = pytest.mark.slow
 END_OF_LEVELS = 2**31 - 1
@@ -86,7 +86,7 @@ def test_the_shift_is_that_between_procgens_own_frames_of_the_same_level(tmp_pat
     shift = evaluated(tmp_path)[0]["agents"][0]["policy_shift"]["background"]
 
     run = SavedRun(tmp_path, evaluate.Args([tmp_path], episodes=2, trust=True))
-    steps = measures.Sample(run, 1, conditions.choose(run.config, run.request)[2]).steps
+    steps = pixels.sample(run, 1, conditions.choose(run)[2])
     network = script.load_policy(tmp_path).network
     policies = {True: [], False: []}
     for has_background, played in policies.items():
@@ -103,7 +103,7 @@ def test_the_shift_is_that_between_procgens_own_frames_of_the_same_level(tmp_pat
 
 
 def test_joint_games_get_their_own_ranges_and_an_option_without_effect_gets_no_number(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(conditions, "TWINS", {"themes": "restrict_themes"})
+    monkeypatch.setattr(pixels, "TWINS", {"themes": "restrict_themes"})
     light_run(tmp_path, "--env-id starpilot,chaser --num-test-envs 2 --distribution-mode easy")
     record, episodes = evaluated(tmp_path, "--test-env-options restrict_themes=True")
     assert record["joint"]

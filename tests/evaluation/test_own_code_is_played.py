@@ -13,7 +13,8 @@ from helpers import after, ppo, train
 from released.folders import stored, todays
 
 import wpo_spo
-from benchmark.evaluation import measures, saved
+from benchmark.evaluation import pixels
+from benchmark.folders import code
 
 pytestmark = pytest.mark.slow
 COPY = "        frames[t].copy_(torch.from_numpy(seen.frames))\n"
@@ -145,10 +146,10 @@ def test_an_older_run_is_played_with_its_weights_and_stays_as_it_is(tmp_path, mo
 
 def test_on_a_pretend_gpu_no_operation_mixes_devices(tmp_path, monkeypatch):
     folder = copy_run(tmp_path, *COPIES["statistics that begin as a number"][0])
-    script = saved.import_script(folder / "script.py")
+    script = code.import_script(folder / "script.py")
     pretend_gpu.install(script, monkeypatch)
-    monkeypatch.setattr(saved, "import_script", lambda path: script)
-    monkeypatch.setattr(measures, "ALGORITHM", "", raising=False)  # so that its .cpu() counts, as a script's does
+    monkeypatch.setattr(code, "import_script", lambda path: script)
+    monkeypatch.setattr(pixels, "ALGORITHM", "", raising=False)  # so that its .cpu() counts, as a script's does
     with pretend_gpu.PretendGpu() as gpu:
         assert pay_per_step(folder, "--test-env-options shade=250 longest=70") == {2}
     assert gpu.copies > 0

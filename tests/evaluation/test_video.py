@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 def test_an_episode_is_filmed_whole_as_procgen_itself_draws_it(tmp_path):
     light_run(tmp_path, "--env-id starpilot")
     run = SavedRun(tmp_path, evaluate.Args([tmp_path], trust=True))
-    test = conditions.choose(run.config, run.request)[2]
+    test = conditions.choose(run)[2]
     shots = list(video.shoot(run, 1, test))
 
     steps = list(zip(range(len(shots) - 1), Player(run, 1, test, 1).steps()))
@@ -35,10 +35,12 @@ def test_an_episode_is_filmed_whole_as_procgen_itself_draws_it(tmp_path):
 def test_the_demo_ends_with_its_curve_an_h264_video_and_the_clip(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "TASK", "--env-id benchmark.maze.env:Maze-v0")
     monkeypatch.setattr(demo, "SIZE", "--num-envs 2 --num-test-envs 2 --num-steps 8 --num-minibatches 1")
+    figures = []
+    monkeypatch.setattr(demo, "save_figure", lambda figure, stem: figures.append(figure))
     demo.main(demo.Args(tmp_path, 32, tmp_path / "clip.gif"))
 
     metrics = pd.read_csv(tmp_path / "metrics.csv")
-    lines = demo.learning_curve(metrics).axes[0].lines
+    lines = figures[0].axes[0].lines
     assert [list(line.get_ydata()) for line in lines] == [list(metrics["train_return"]), list(metrics["test_return"])]
     with av.open(tmp_path / "evaluation-agent1.mp4") as container:
         assert container.streams.video[0].codec_context.name == "h264"

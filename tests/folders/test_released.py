@@ -11,8 +11,8 @@ from released.folders import stored, todays, unpacked, upgrade, upgraded
 from released.make import COSTS, HERE, LOSSES, MAZE, RUNS, read_columns, train
 
 from benchmark import evaluate
-from benchmark.common.cli import UserError
-from benchmark.common.scripts import import_script
+from benchmark.cli import UserError
+from benchmark.folders.code import import_script
 from benchmark.folders.formats import read_config
 
 pytestmark = pytest.mark.slow

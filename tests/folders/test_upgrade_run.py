@@ -9,10 +9,19 @@ from released.folders import stored, unpacked, upgrade
 from released.make import EDITS, edit_source, read_columns, train
 
 from benchmark import upgrade_run
-from benchmark.common.cli import UserError
-from benchmark.common.scripts import import_script
-from benchmark.folders.code import OURS, code_id, read_source, run_codes, sha256, shipped_name, todays_source
-from benchmark.folders.formats import read_config, read_state
+from benchmark.cli import UserError
+from benchmark.folders.checkpoints import read_state
+from benchmark.folders.code import (
+    OURS,
+    RELEASES,
+    code_id,
+    import_script,
+    read_source,
+    run_codes,
+    sha256,
+    todays_source,
+)
+from benchmark.folders.formats import read_config
 
 SAMPLE = '"""A docstring."""\nclass Args:\n    rate: float = 1e-3\n    """a flag\'s"""\n    name = "é"\n'
 
@@ -24,7 +33,7 @@ def contents(folder):
 
 def test_todays_scripts_and_recipes_are_recorded():
     """If this fails, run: make release"""
-    assert [name for name in OURS if shipped_name(sha256(todays_source(name))) != name] == []
+    assert [name for name in OURS if RELEASES.get(sha256(todays_source(name))) != name] == []
 
 
 @pytest.mark.parametrize(
@@ -60,7 +69,7 @@ def test_a_sweeps_log_says_whether_the_last_attempt_diverged(tmp_path, later, st
 def test_originals_are_kept_and_each_script_has_its_number(tmp_path, version, name):
     folder = stored(version, name, tmp_path / "my run")
     before = contents(folder)
-    codes = run_codes(folder, read_config(folder))
+    codes = run_codes(folder, read_config(folder)["script_versions"])
     upgrade(folder)
     after = contents(folder)
     assert after[f"checkpoint.format{version}.pt"] == before["checkpoint.pt"]
@@ -69,7 +78,7 @@ def test_originals_are_kept_and_each_script_has_its_number(tmp_path, version, na
     config = read_config(folder)
     scripts = [*sorted(folder.glob("script.?.py")), folder / "script.py"]
     assert [sha256(read_source(path)) for path in scripts] == config["script_versions"]
-    assert run_codes(folder, config) > codes
+    assert run_codes(folder, config["script_versions"]) > codes
 
 
 @pytest.mark.slow

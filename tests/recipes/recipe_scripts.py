@@ -2,9 +2,10 @@
 
 import functools
 import tempfile
+from pathlib import Path
 
-from benchmark.common.scripts import import_script
-from benchmark.recipes.build import write_script
+from benchmark.folders.code import import_script, todays_script
+from benchmark.recipes.build import script_name
 
 FOLDER = tempfile.TemporaryDirectory()
 MAZE = "--env-id benchmark.maze.env:Maze-v0 --num-levels 6"  # 8 x 8 frames, and episodes of at most 8 steps
@@ -12,4 +13,4 @@ MAZE = "--env-id benchmark.maze.env:Maze-v0 --num-levels 6"  # 8 x 8 frames, and
 
 @functools.cache
 def recipe(method):
-    return import_script(write_script(method, FOLDER.name))
+    return import_script(todays_script(script_name(method), Path(FOLDER.name)))

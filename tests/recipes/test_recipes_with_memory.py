@@ -1,4 +1,4 @@
-"""ppo-lstm and ppo-stack. That they learn to remember is checked by benchmark/recipes/memory_check.py."""
+"""ppo-lstm and ppo-stack. That they learn to remember is checked by the preset `memory`."""
 
 import numpy as np
 import pytest

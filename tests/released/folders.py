@@ -10,10 +10,10 @@ from unittest.mock import patch
 from released.make import unpack
 
 from benchmark import upgrade_run
-from benchmark.common.scripts import import_script
-from benchmark.folders.code import todays_source
+from benchmark.folders.code import OURS, RELEASES, import_script, sha256, todays_source
 from benchmark.folders.formats import read_config
 
+TODAYS = {sha256(todays_source(name)): name for name in OURS}
 SCRATCH = Path(tempfile.mkdtemp())
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 
@@ -36,7 +36,7 @@ def todays(name):
 
 def upgrade(*folders, **flags):
     """As if today's scripts were released, so that only one test fails between an edit and `make release`."""
-    with patch.object(upgrade_run, "shipped_name", bool):
+    with patch.dict(RELEASES, TODAYS):
         upgrade_run.main(upgrade_run.Args(list(folders), **flags))
 
 

@@ -14,8 +14,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmark.common.scripts import import_script
-
 HERE = Path(__file__).resolve().parent
 PROCGEN = "--no-cuda --no-bf16 --num-envs 2 --num-test-envs 1 --num-steps 8 --num-minibatches 2 --env-id fruitbot"
 ONE_EPOCH = f"{PROCGEN} --update-epochs 1"
@@ -122,6 +120,8 @@ def anonymous(member):
 
 
 def load(module):
+    from benchmark.common.scripts import import_script  # which only the release has
+
     script = import_script(Path(f"{module}.py").resolve())
     return getattr(script, "ppo", script)  # the blind control wraps PPO
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from benchmark import report
-from benchmark.analysis import intervals, output
+from benchmark.analysis import intervals, output, plotting
 from benchmark.analysis.comparison import Options, compare
 from benchmark.analysis.runs import find_runs
 
@@ -14,8 +14,17 @@ EASY = {"distribution_mode": "easy", "num_levels": 200, "num_envs": 2500, "num_s
 
 def write(folder, expected=None, **options):
     figures = {}
-    keep = mock.patch.object(output, "save_figure", lambda figure, path: figures.update({path.name: figure}))
-    with keep, mock.patch.object(intervals.estimate, "__defaults__", (100,)):
+
+    def save(figure, stem, *texts):
+        figures[stem.name] = figure
+        figure.savefig = figure.get_tightbbox = figure.get_layout_engine = mock.Mock()
+        plotting.save_figure(figure, stem, *texts)
+
+    fewer_resamples = (intervals.METRICS["mean"], 100)
+    with (
+        mock.patch.object(output, "save_figure", save),
+        mock.patch.object(intervals.estimate, "__defaults__", fewer_resamples),
+    ):
         report.main(report.Args(folder, **options), expected)
     return SimpleNamespace(page=(options.get("out", folder) / "report.md").read_text("utf-8"), figures=figures)
 

@@ -127,8 +127,8 @@ def test_each_side_is_normalised_by_its_own_task_and_other_tasks_are_not_ranked(
     assert comparison.normalised("daac", "train") == [pytest.approx([(20 - 2.5) / (64 - 2.5)])]
     assert comparison.normalised("daac", "test") == [pytest.approx([(10 - 1.5) / (35 - 1.5)])]
     assert comparison.normalised("ppo", "gap") == [pytest.approx([(20 - 10) / (64 - 2.5)])]
-    assert tables.aggregates(comparison, "test")["text"].iloc[-1] == "other task"
-    assert tables.aggregates(comparison, "train")["text"].iloc[-1] == "0.500"
+    assert list(tables.aggregates(comparison, "test"))[-1]["text"] == "other task"
+    assert list(tables.aggregates(comparison, "train"))[-1]["text"] == "0.500"
 
 
 def test_rows_weigh_by_their_episodes_and_bins_weigh_the_same(tmp_path):

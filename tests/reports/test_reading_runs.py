@@ -8,7 +8,7 @@ from report_helpers import write
 
 from benchmark.analysis.curves import read_metrics
 from benchmark.analysis.runs import find_runs
-from benchmark.common.cli import UserError
+from benchmark.cli import UserError
 
 CSV = "global_step,agent,train_return,train_episodes,sps\n16,1,,0,5\n32,1,1.5,2,6\n"
 
@@ -16,7 +16,8 @@ CSV = "global_step,agent,train_return,train_episodes,sps\n16,1,,0,5\n32,1,1.5,2,
 @pytest.mark.parametrize("text", [CSV + "48,1,7", "\ufeff" + CSV.replace("\n", "\r\n").strip(), CSV + ",,,,\n\n"])
 def test_a_cut_or_resaved_log_reads_the_same(tmp_path, text):
     (tmp_path / "metrics.csv").write_bytes(text.encode())
-    np.testing.assert_equal(read_metrics(tmp_path / "metrics.csv").values, [[16, 1, np.nan, 0, 5], [32, 1, 1.5, 2, 6]])
+    columns = list(read_metrics(tmp_path / "metrics.csv").values())
+    np.testing.assert_equal(np.transpose(columns), [[16, 1, np.nan, 0, 5], [32, 1, 1.5, 2, 6]])
 
 
 @pytest.mark.parametrize(

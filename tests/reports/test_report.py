@@ -10,8 +10,8 @@ import pytest
 from fake_runs import SIZE, add_run, edit_config, edit_log
 from report_helpers import compared, last_values, legend, write
 
-from benchmark.common.cli import UserError
-from benchmark.common.scripts import ROOT
+from benchmark import ROOT
+from benchmark.cli import UserError
 
 pytestmark = pytest.mark.slow
 

@@ -29,7 +29,7 @@ RLIABLE_IMPROVEMENT = (0.596429, 0.435625, 0.739375)  # with 2,000
 
 @pytest.mark.parametrize("metric", RLIABLE_AGGREGATES)
 def test_aggregates_agree_with_rliable(metric):
-    estimate = intervals.estimate(intervals.METRICS[metric], list(OURS))
+    estimate = intervals.estimate(list(OURS), intervals.METRICS[metric])
     assert estimate.value == pytest.approx(RLIABLE_AGGREGATES[metric][0], abs=1e-6)
     assert estimate == pytest.approx(RLIABLE_AGGREGATES[metric], abs=0.02)
 
@@ -73,17 +73,17 @@ def test_a_tie_counts_half():
 
 
 def test_the_bootstrap_is_stratified():
-    assert intervals.estimate(intervals.interquartile_mean, [np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
+    assert intervals.estimate([np.zeros(4), np.ones(4)], intervals.METRICS["IQM"]) == (0.5, 0.5, 0.5)
 
 
 def test_the_bootstrap_has_the_textbook_width():
     sample = np.random.default_rng(0).normal(size=400)
-    _, low, high = intervals.mean(sample)
+    _, low, high = intervals.estimate([sample])
     assert high - low == pytest.approx(2 * 1.96 * sample.std() / 20, rel=0.05)
 
 
 def test_one_seed_has_no_interval():
-    assert intervals.mean(np.array([3.0])) == (3, None, None)
+    assert intervals.estimate([np.array([3.0])]) == (3, None, None)
 
 
 def test_an_empty_bin_takes_its_value_from_its_neighbours():

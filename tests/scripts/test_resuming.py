@@ -11,7 +11,7 @@ import pytest
 import torch
 from helpers import at_iteration, command_line, daac, dual, edited, forked, launch, ppo, read_rows, resume, train
 
-from benchmark.common.scripts import import_script
+from benchmark.folders.code import import_script
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("light_encoder")]
 LAMP = "--env-id Lamp-v0 --no-bf16"

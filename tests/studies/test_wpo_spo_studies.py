@@ -5,14 +5,14 @@ import pytest
 
 import wpo_spo
 from benchmark import study
-from benchmark.common.cli import UserError
-from benchmark.studies import geometry, report, variants
+from benchmark.cli import UserError
+from benchmark.studies import geometry, variants
 from benchmark.studies.variants import DELTAS, variants_of
 from benchmark.study import STUDIES, list_variants
 
 
 def on_taxi(algo, **fields):
-    return variants_of({"Taxi-v4": 100_000}, {algo.upper(): algo}, **fields)[0]
+    return next(variants_of({"Taxi-v4": 100_000}, {algo.upper(): algo}, **fields))
 
 
 def write_run(run_dir, rows, config="{}"):
@@ -27,7 +27,9 @@ def test_a_table_weighs_episodes_and_counts_the_seeds_that_it_leaves_out(tmp_pat
     for seed, last_step in ((1, 99_840), (2, 99_840), (3, 99_840), (4, 95_000)):
         write_run(run_dirs[seed], f"5000,-100,1,1\n91000,{seed**2},3,2\n{last_step},{seed**2 + 4},1,3")
     write_run(run_dirs[5], "512,0,1,1", '{"diverged": 1024}')
-    assert "| Taxi-v4 | WPO | 100000 | 3 of 6 | 1 | 5 | 2 | 10 |" in report.write_scores([variant], tmp_path, "returns")
+    assert "| Taxi-v4 | WPO | 100000 | 3 of 6 | 1 | 5 | 2 | 10 |" in variants.write_scores(
+        [variant], tmp_path, "returns"
+    )
 
 
 def test_delta_is_the_best_on_other_seeds_of_those_that_do_not_diverge(tmp_path):
@@ -41,7 +43,7 @@ def test_delta_is_the_best_on_other_seeds_of_those_that_do_not_diverge(tmp_path)
         else:
             write_run(second, f"512,{value},1,1\n99840,0,1,1")
         assert first.name == "seed101"
-    assert variant.at_best_delta(tmp_path).flags == ("--algo", "kl", "--delta", str(DELTAS[1]))
+    assert variant.at_best_delta(tmp_path).flags.split() == ["--algo", "kl", "--delta", str(DELTAS[1])]
 
 
 def test_a_longer_run_is_also_scored_at_our_length(tmp_path):
@@ -63,7 +65,7 @@ def test_all_methods_in_a_panel_have_the_same_tuning_effort():
 def test_every_variant_has_valid_flags_and_its_batch_size():
     sizes = {own.flags: own.samples for name in STUDIES for own in list_variants(name) if not own.is_baseline}
     for flags, size in sizes.items():
-        args = wpo_spo.parse_args(list(flags))
+        args = wpo_spo.parse_args(flags.split())
         assert args.num_envs * args.num_steps == size
 
 
@@ -71,10 +73,8 @@ def test_every_variant_has_valid_flags_and_its_batch_size():
 @pytest.mark.parametrize("algo", ["ppo", "trpo", "a2c"])
 def test_a_baseline_takes_its_step_size_and_trains_for_its_steps(tmp_path, algo):
     sb3 = pytest.importorskip("benchmark.studies.sb3")
-    args = sb3.Args(tmp_path, algo, "Taxi-v4", 640, seed=1, delta=0.04)
-    options = sb3.hyperparameters(args)
-    assert options.get("target_kl", 10 * options["learning_rate"]) == 0.04
-    sb3.train(args)
+    model = sb3.train(tmp_path, algo, "Taxi-v4", 640, seed=1, delta=0.04)
+    assert (model.target_kl if algo == "trpo" else 10 * model.learning_rate) == 0.04
     assert pd.read_csv(tmp_path / "metrics.csv")["global_step"].max() == 640
 
 
@@ -101,7 +101,7 @@ def test_a_study_searches_then_trains_its_seeds_and_then_has_nothing_left(tmp_pa
 
     monkeypatch.setattr(study, "run_jobs", run_jobs)
     monkeypatch.setattr(variants, "DELTAS", (0.01, 0.6))
-    monkeypatch.setattr(study, "SMOKE_STEPS", 100)
+    monkeypatch.setattr(study, "SMOKE_STEPS", {False: 100})
     args = study.Args(name="wpo-spo", preset="smoke", studies=("GRID",), out=tmp_path / "my results", changed="keep")
     study.main(args)
     study.main(args)

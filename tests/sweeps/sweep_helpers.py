@@ -6,8 +6,8 @@ import shlex
 import pandas as pd
 
 from benchmark import reproduce
-from benchmark.common.cli import parse
-from benchmark.sweeps import settings
+from benchmark.cli import parse
+from benchmark.sweeps import methods
 from benchmark.sweeps.plan import env_version, plan
 
 
@@ -24,7 +24,7 @@ def commands_of(out, text, changed="stop", evaluate=False):
 
 def make_up(request, steps=None, columns=None, **entries):
     """The folder that the request's script would leave after `steps`. `columns` has more of metrics.csv."""
-    script = settings.script_of(request.script)
+    script = methods.script_of(request.script)
     config = {
         "format_version": 5,
         "algorithm": script.ALGORITHM,

@@ -1,4 +1,6 @@
-"""The verdicts of the presets verify and learning."""
+"""The verdicts of the presets verify, learning and memory."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,7 +9,8 @@ from helpers import ROOT
 from sweeps.sweep_helpers import make_up, requests_of
 
 from benchmark import reproduce
-from benchmark.checks import beside_openai, learning
+from benchmark.checks import beside_openai
+from benchmark.checks.verdicts import judge
 
 OPENAI = pd.read_csv(ROOT / "benchmark/analysis/data/openai_ppo_first_million.csv")
 
@@ -23,10 +26,11 @@ def test_the_limits_come_from_the_spread_of_openais_runs():
     ("flags", "iterations", "shifts", "verdict"),
     [
         ("", 32, {"train_return": 0.1}, "passes"),
-        ("", 32, {"train_return": -np.arange(32) / 20}, "train_return at 393,216 steps"),
-        ("", 32, {"entropy": 0.3}, "entropy at 65,536 steps"),
-        ("", 31, {}, "at 524,288 steps is nan"),
-        ("", 0, {}, "logged nothing"),
+        ("", 32, {"train_return": -np.arange(32) / 20}, r"FAILS.* train_return is \S+ at 327,680 steps"),
+        ("", 32, {"entropy": 0.3}, r"FAILS.* entropy is \S+ at 65,536 steps"),
+        ("--total-timesteps 507904", 31, {}, "nan at 524,288 steps"),
+        ("", 31, {}, "unfinished"),
+        ("", 0, {}, "unfinished"),
         ("--env-options use_backgrounds=False", 32, {}, "default options"),
     ],
 )
@@ -37,16 +41,18 @@ def test_verify_passes_only_a_whole_run_like_openais(tmp_path, monkeypatch, flag
     measures = beside_openai.MEASURES
     columns = {name: theirs[name].to_numpy().repeat(4)[:iterations] + shifts.get(name, 0) for name in measures}
     make_up(requests[0], iterations * 16_384, columns)
-    assert beside_openai.check(requests, tmp_path) == (verdict == "passes")
-    assert verdict in (tmp_path / "verify.txt").read_text()
+    assert judge("verify", requests, tmp_path) == (verdict == "passes")
+    assert re.search(verdict, (tmp_path / "verify.txt").read_text())
 
 
 @pytest.mark.slow
-def test_the_readmes_figure_ends_on_the_mean_of_the_last_four_kept_rows(tmp_path):
+def test_the_readmes_figure_ends_on_the_mean_of_the_last_four_kept_rows(tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr(beside_openai, "save_figure", lambda figure, stem: figures.append(figure))
     path = ROOT / "docs/figures/verify/starpilot_ppo_gpu.csv"
-    figure = beside_openai.draw({("starpilot", "ppo"): beside_openai.windows(path)}, ["train_return"], tmp_path / "a")
+    beside_openai.draw({("starpilot", "ppo"): beside_openai.windows(path)}, ["train_return"], tmp_path / "a")
     expected = pd.read_csv(path)["train_return"].tail(4).mean()
-    assert figure.axes[0].lines[0].get_xydata()[-1] == pytest.approx([524_288, expected])
+    assert figures[0].axes[0].lines[0].get_xydata()[-1] == pytest.approx([524_288, expected])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +70,7 @@ def test_learning_needs_every_seed_and_a_median_at_the_goal(tmp_path, finals, st
     requests = requests_of(tmp_path, "--preset learning --methods ppo")
     for request, final in zip(requests, finals):
         make_up(request, steps, {"train_return": lambda rows, x=final: np.where(rows["global_step"] > 30_000, x, 0)})
-    assert learning.check(requests, tmp_path) == passes
+    assert judge("learning", requests, tmp_path) == passes
 
 
 @pytest.mark.parametrize(("second", "passes"), [(3.5, True), (3.4, False)])
@@ -74,7 +80,26 @@ def test_each_of_two_agents_must_reach_the_goal(tmp_path, second, passes):
     rows = pd.read_csv(path)
     rows = pd.concat([rows, rows.assign(agent=2, train_return=second)]).sort_values("global_step")
     rows.to_csv(path, index=False)
-    assert learning.check(requests, tmp_path) == passes
+    assert judge("learning", requests, tmp_path) == passes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "delay", "final", "passes"),
+    [
+        ("ppo", 3, 0.5, True),
+        ("ppo", 3, 0.95, False),
+        ("ppo-stack", 3, 0.85, False),
+        ("ppo-stack", 3, 0.95, True),
+        ("ppo-stack", 6, 0.95, False),
+        ("ppo-lstm", 6, 0.5, False),
+        ("ppo-lstm", 6, 0.95, True),
+    ],
+)
+def test_a_run_must_solve_a_cue_that_it_can_see_and_no_other(tmp_path, method, delay, final, passes):
+    requests = requests_of(tmp_path, f"--preset memory --seeds 1 --methods '{method} --env-options delay={delay}'")
+    make_up(requests[0], columns={"test_return": final})
+    assert judge("memory", requests, tmp_path) == passes
 
 
 @pytest.mark.slow

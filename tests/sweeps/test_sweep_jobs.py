@@ -12,8 +12,7 @@ from sweeps.sweep_helpers import make_up, requests_of
 
 from benchmark.sweeps import jobs, slurm
 from benchmark.sweeps.jobs import Job
-from benchmark.sweeps.plan import plan
-from benchmark.sweeps.sweep import Options, run_jobs
+from benchmark.sweeps.plan import Options, plan, run_jobs
 
 SLOW_TO_SAVE = "trap 'sleep 0.1; echo saved; exit 143' TERM; echo started; while :; do sleep 0.01; done"
 NEVER_SAVES = "trap '' TERM; echo started; sleep 30; echo outlived"
@@ -43,7 +42,8 @@ def test_a_failure_ends_its_own_job_only_and_a_diverged_run_is_no_failure(tmp_pa
 
 
 def test_a_gpu_has_one_job_at_a_time_with_its_share_of_the_cores(tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "visible_gpus", lambda: ["3", "7"])
+    monkeypatch.setattr(jobs.torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,7")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(40))
     script = "echo $CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS $PROCGEN_THREADS"
     long = shell_job(tmp_path / "long", f"{script}; until [ -e '{tmp_path}/last' ]; do sleep 0.01; done")

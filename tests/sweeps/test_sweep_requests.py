@@ -5,9 +5,7 @@ import torch
 from sweeps.sweep_helpers import requests_of
 
 from benchmark import reproduce
-from benchmark.sweeps.methods import METHODS
-from benchmark.sweeps.presets import PRESETS
-from benchmark.sweeps.settings import script_of
+from benchmark.sweeps.methods import METHODS, script_of
 
 ONE = "--preset smoke --seeds 1"
 
@@ -15,7 +13,7 @@ ONE = "--preset smoke --seeds 1"
 @pytest.mark.slow
 def test_every_method_and_preset_has_flags_that_its_script_takes(tmp_path):
     assert all(request.steps == 512 for request in requests_of(tmp_path, f"{ONE} --methods {' '.join(METHODS)}"))
-    for preset in PRESETS:
+    for preset in reproduce.PRESETS:
         assert all(request.steps for request in requests_of(tmp_path, f"--preset {preset} --seeds 1"))
 
 

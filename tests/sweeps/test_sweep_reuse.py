@@ -6,7 +6,7 @@ from helpers import ppo
 from sweeps.sweep_helpers import commands_of, make_up, requests_of
 
 from benchmark import reproduce
-from benchmark.common.cli import UserError
+from benchmark.cli import UserError
 from benchmark.folders.code import RELEASES
 from benchmark.sweeps.plan import plan
 

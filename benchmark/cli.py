@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
@@ -32,34 +32,24 @@ def plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if not is_user_error(error):
-            raise
-        sys.exit(f"error: {error}")
+        if is_user_error(error):
+            sys.exit(f"error: {error}")
+        raise
 
 
 def read_count(words: list[str]) -> int:
-    """Reads 50000000, 50_000_000 and 50e6."""
     number = float(words[0])
     return int(number) if number.is_integer() else int(words[0])
 
 
-def read_folder(words: list[str]) -> Path:
+def read_path(words: list[str]) -> Path:
     if not words[0].strip() or re.match(r"\w+://", words[0]):
-        raise ValueError(f"{words[0]!r} is not a local folder")
+        raise ValueError(f"{words[0]!r} is not a local path")
     return Path(words[0]).expanduser()
 
 
-Folder = Annotated[
-    Path, PrimitiveConstructorSpec(1, "PATH", read_folder, lambda x: isinstance(x, Path), lambda x: [str(x)])
-]
-
-
 def flag_reader(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
-    """Counts may be written 50e6, and choices in any letter case."""
-    if info.type is int:
-        return PrimitiveConstructorSpec(1, "INT", read_count, lambda x: type(x) is int, lambda x: [str(x)])
-    if get_origin(info.type) is not Literal:
-        return None
+    """Counts may be written 50e6, paths with ~, and choices in any letter case."""
     choices = get_args(info.type)
 
     def read_choice(words: list[str]) -> str:
@@ -68,7 +58,12 @@ def flag_reader(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
             raise ValueError(f"{words[0]!r} is not one of: {', '.join(choices)}")
         return choice
 
-    return PrimitiveConstructorSpec(1, "{" + ",".join(choices) + "}", read_choice, choices.__contains__, lambda x: [x])
+    readers: dict[Any, tuple[str, Any]] = {int: ("INT", read_count), Path: ("PATH", read_path)}
+    if get_origin(info.type) is Literal:
+        return PrimitiveConstructorSpec(1, "{" + ",".join(choices) + "}", read_choice, bool, lambda x: [x])
+    if info.type in readers:
+        return PrimitiveConstructorSpec(1, *readers[info.type], lambda x: isinstance(x, info.type), lambda x: [str(x)])
+    return None
 
 
 def parse(kind: Any, description: str | None, argv: list[str] | None = None) -> Any:

@@ -1,1 +1,0 @@
-"""What several commands need: reading flags, and importing a script."""
