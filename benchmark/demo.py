@@ -17,7 +17,7 @@ from benchmark.evaluation.video import FRAMES_PER_SECOND, encode_gif, film
 TASK = "--env-id starpilot --distribution-mode easy --num-levels 1"
 SIZE = "--no-cuda --num-envs 16 --num-test-envs 8 --num-steps 64 --checkpoint-interval 20"
 LABELS = {"train_return": "the training level", "test_return": "unseen levels"}
-CLIP_COLOURS = 48  # which keeps the GIF below 2 MB
+CLIP_COLOURS = 48  # which keeps the GIF to about 2 MB
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 import re
 import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmark import ROOT, speed
@@ -11,30 +13,45 @@ from benchmark.timing import cleanrl
 CUDA_TESTS = "-m pytest -m cuda -q --tb=short --color=no -n auto --maxprocesses 8".split()  # each holds a CUDA context
 
 
-def main(out: Path = Path("results/gpu-check.md"), minutes: float = 20) -> None:
-    """`out` is the page. The tests and each timed run have `minutes`, and a part that needs longer fails."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    page = []
-    try:
-        machine = speed.this_machine(minutes)
-        page.append(str(machine))
-        require(machine["gpu"], "PyTorch finds no GPU that it can use. Try nvidia-smi, and then `make setup`.")
-        print("Running the CUDA tests", flush=True)
-        page.append(speed.run_python("The CUDA tests", CUDA_TESTS, minutes, ROOT))
-        require(re.search(r"\d+ passed", page[-1]), "every CUDA test was skipped")
-        timing = speed.Args(minutes=minutes)
-        if not cleanrl.install():
-            timing.methods = ("ppo", "dualadv")
-            page.append(f"Skipped: {cleanrl.MISSING}")
-        page += [speed.measure(timing, "default", has_gpu=True).to_string(index=False), "Passed"]
-        print(*page, sep="\n")
-    except UserError as error:
-        page.append(f"FAILED: {error}")
-        raise
-    finally:
-        out.write_text(textwrap.indent("\n".join(page) + "\n", "    "), encoding="utf-8")
+@dataclass
+class Args:
+    out: Path = Path("results/gpu-check.md")
+    """the page"""
+    minutes: float = 20
+    """the time limit of the tests, and of each timed run; a part that reaches it fails"""
+
+
+def findings(args: Args) -> Iterator[str]:
+    """What each part finds. The first that fails raises an error."""
+    machine = speed.this_machine(args.minutes)
+    yield str(machine)
+    require(machine["gpu"], "PyTorch finds no GPU that it can use. Try nvidia-smi, and then `make setup`.")
+
+    yield "Running the CUDA tests"
+    summary = speed.run_python("The CUDA tests", CUDA_TESTS, args.minutes, ROOT)
+    yield summary
+    require(re.search(r"\d+ passed", summary), "every CUDA test was skipped")
+
+    timing = speed.Args(minutes=args.minutes)
+    if not cleanrl.install():
+        timing.methods = ("ppo", "dualadv")
+        yield f"Skipped: {cleanrl.MISSING}"
+    yield speed.measure(timing, "default", has_gpu=True).to_string(index=False)
+    yield "Passed"
+
+
+def main(args: Args) -> None:
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    with open(args.out, "w", encoding="utf-8") as page:
+        try:
+            for finding in findings(args):
+                print(finding, flush=True)
+                print(textwrap.indent(finding, "    "), file=page, flush=True)
+        except UserError as error:
+            print(textwrap.indent(f"FAILED: {error}", "    "), file=page)
+            raise
 
 
 if __name__ == "__main__":
     with plain_errors():
-        parse(main, __doc__)
+        main(parse(Args, __doc__))

@@ -90,13 +90,13 @@ def test_the_check_fails_and_its_page_says_why(machine, tmp_path, gpu, tests, cl
     minutes = 0.025 if "did not end" in message else 1
     peer(tmp_path, cleanrl_source)
     with pytest.raises(UserError, match=message):
-        gpu_check.main(tmp_path / "page.md", minutes)
+        gpu_check.main(gpu_check.Args(tmp_path / "page.md", minutes))
     assert message in (tmp_path / "page.md").read_text()
 
 
-def test_only_a_missing_cleanrl_is_skipped(machine, monkeypatch, tmp_path):
+def test_only_a_missing_cleanrl_is_skipped(machine, monkeypatch):
     monkeypatch.setattr(speed, "measure", lambda args, *_, **__: pd.DataFrame({"method": args.methods}))
-    gpu_check.main(tmp_path / "page.md")
-    *_, skipped, _, ppo, dual, verdict = map(str.strip, (tmp_path / "page.md").read_text().splitlines())
+    *_, skipped, table, verdict = gpu_check.findings(gpu_check.Args())
     assert skipped.startswith("Skipped: pip could not fetch CleanRL")
-    assert [ppo, dual, verdict] == ["ppo", "dualadv", "Passed"]
+    assert table.split() == ["method", "ppo", "dualadv"]
+    assert verdict == "Passed"
