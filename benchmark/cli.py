@@ -50,6 +50,12 @@ def read_path(words: list[str]) -> Path:
 
 def flag_reader(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
     """Counts may be written 50e6, paths with ~, and choices in any letter case."""
+    if info.type is int:
+        return PrimitiveConstructorSpec(1, "INT", read_count, lambda x: type(x) is int, lambda x: [str(x)])
+    if info.type is Path:
+        return PrimitiveConstructorSpec(1, "PATH", read_path, lambda x: isinstance(x, Path), lambda x: [str(x)])
+    if get_origin(info.type) is not Literal:
+        return None
     choices = get_args(info.type)
 
     def read_choice(words: list[str]) -> str:
@@ -58,12 +64,7 @@ def flag_reader(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
             raise ValueError(f"{words[0]!r} is not one of: {', '.join(choices)}")
         return choice
 
-    readers: dict[Any, tuple[str, Any]] = {int: ("INT", read_count), Path: ("PATH", read_path)}
-    if get_origin(info.type) is Literal:
-        return PrimitiveConstructorSpec(1, "{" + ",".join(choices) + "}", read_choice, bool, lambda x: [x])
-    if info.type in readers:
-        return PrimitiveConstructorSpec(1, *readers[info.type], lambda x: isinstance(x, info.type), lambda x: [str(x)])
-    return None
+    return PrimitiveConstructorSpec(1, "{" + ",".join(choices) + "}", read_choice, choices.__contains__, lambda x: [x])
 
 
 def parse(kind: Any, description: str | None, argv: list[str] | None = None) -> Any:

@@ -66,6 +66,7 @@ def evaluate(run: SavedRun) -> None:
     """With --edited, no evaluation is up to date, since the env may have changed again."""
     args = run.request
     stem = run.folder / f"evaluation{args.suffix()}"
+    table = run.folder / f"episodes{args.suffix()}.csv"
     settings = {"format_version": 2, "run_id": run.config.get("run_id"), "global_step": run.step, "step": args.step}
     settings |= {"env_id": run.config["settings"]["env_id"], "episodes": args.episodes, "seed": args.seed}
     settings["edited"] = args.edited
@@ -73,16 +74,18 @@ def evaluate(run: SavedRun) -> None:
     with contextlib.suppress(FileNotFoundError, ValueError):
         record = json.loads(Path(f"{stem}.json").read_bytes())
 
-    if settings.items() <= record.items() and record["robustness"] >= args.robustness and not args.edited:
+    has_same_settings = settings.items() <= record.items() and not args.edited
+    if has_same_settings and record["robustness"] >= args.robustness and table.exists():
         print(f"{stem.name}.json is up to date.")
     else:
         gifs: dict[str, bytes] = {}
         results, episodes = Evaluation(run).results() if "tasks" in run.config else evaluate_policy(run, gifs)
+        if not has_same_settings or record["robustness"] > args.robustness:
+            keep_earlier(run.folder, args.suffix())
         record = settings | {"robustness": args.robustness} | results
-        keep_earlier(run.folder, args.suffix())
         for ending, gif in gifs.items():
             write(Path(f"{stem}{ending}"), gif)
-        write(run.folder / f"episodes{args.suffix()}.csv", episodes.to_csv(index=False).encode())
+        write(table, episodes.to_csv(index=False).encode())
         write(Path(f"{stem}.json"), json.dumps(record, indent=2, default=repr).encode())
     show(record)
 
@@ -103,7 +106,9 @@ def main(args: Args) -> None:
         try:
             evaluate(SavedRun(folder, args))
         except Exception as error:  # it is listed at the end, and the other runs go on
-            print("Failed." if is_user_error(error) else traceback.format_exc())
+            if not is_user_error(error):
+                traceback.print_exc()
+            print("Failed.")
             errors.append(f"error: {folder}: {error}")
     if errors:
         sys.exit("\n".join(errors))

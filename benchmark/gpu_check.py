@@ -19,6 +19,8 @@ class Args:
     """the page"""
     minutes: float = 20
     """the time limit of the tests, and of each timed run; a part that reaches it fails"""
+    peer_dir: Path = cleanrl.FOLDER
+    """where CleanRL is, or is to be installed if there is a network"""
 
 
 def findings(args: Args) -> Iterator[str]:
@@ -32,8 +34,8 @@ def findings(args: Args) -> Iterator[str]:
     yield summary
     require(re.search(r"\d+ passed", summary), "every CUDA test was skipped")
 
-    timing = speed.Args(minutes=args.minutes)
-    if not cleanrl.install():
+    timing = speed.Args(minutes=args.minutes, peer_dir=args.peer_dir)
+    if not cleanrl.install(args.peer_dir):
         timing.methods = ("ppo", "dualadv")
         yield f"Skipped: {cleanrl.MISSING}"
     yield speed.measure(timing, "default", has_gpu=True).to_string(index=False)

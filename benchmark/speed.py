@@ -16,12 +16,15 @@ from benchmark.cli import UserError, parse, plain_errors, require
 from benchmark.sweeps.methods import parse_method
 from benchmark.timing import cleanrl
 
-SIZES = {"default": (64, 2048, 32), "small": (16, 128, 64)}  # envs, a minibatch's steps, and a rollout's on a CPU
+SIZES = {"default": (64, 2048), "small": (16, 128)}  # envs, and steps in a minibatch
+CPU_STEPS = {"default": 32, "small": 64}  # a CPU would need minutes for a whole default rollout
 TASK = "--distribution-mode easy --num-levels 200 --num-test-envs 0".split()  # PLR cannot play all levels
-LAST_BYTES = 4000  # of a run's output, which are shown
-ASK_TORCH = """import json, torch
+LINES_SHOWN = 40
+ASK_TORCH = """
+import json, torch
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
-print(json.dumps({"gpu": gpu, "threads": torch.get_num_threads(), "torch": torch.__version__}))"""
+print(json.dumps({"gpu": gpu, "threads": torch.get_num_threads(), "torch": torch.__version__}))
+"""
 
 
 @dataclass
@@ -36,19 +39,26 @@ class Args:
     """the length of a rollout; None is 64 for small, and for default 256 on a GPU and 32 on a CPU"""
     minutes: float = 20
     """the time limit of each run"""
+    peer_dir: Path = cleanrl.FOLDER
+    """where CleanRL is, or is to be installed"""
     out: Path = Path("results/speed.csv")
     """a CSV, which gains a row for each run, with the hardware"""
+
+
+def last_lines(output: bytes | None) -> str:
+    lines = (output or b"").decode(errors="replace").splitlines()
+    return "\n".join(lines[-LINES_SHOWN:])
 
 
 def run_python(name: str, words: list[str], minutes: float, cwd: Path | None = None) -> str:
     """The end of what Python printed, run with these arguments. A failure or a timeout is an error."""
     command = [sys.executable, "-u", *words]
     try:
-        output = subprocess.check_output(command, cwd=cwd, stderr=subprocess.STDOUT, timeout=60 * minutes)
-    except (subprocess.TimeoutExpired, subprocess.CalledProcessError) as error:
-        cause = "failed" if hasattr(error, "returncode") else f"did not end within --minutes {minutes:g}"
-        raise UserError(f"{name} {cause}:\n{(error.output or b'')[-LAST_BYTES:].decode(errors='replace')}") from None
-    return output[-LAST_BYTES:].decode(errors="replace")
+        run = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=60 * minutes)
+    except subprocess.TimeoutExpired as error:
+        raise UserError(f"{name} did not end within --minutes {minutes:g}:\n{last_lines(error.output)}") from None
+    require(run.returncode == 0, f"{name} failed with exit status {run.returncode}:\n{last_lines(run.stdout)}")
+    return last_lines(run.stdout)
 
 
 def this_machine(minutes: float) -> dict[str, str]:
@@ -58,47 +68,57 @@ def this_machine(minutes: float) -> dict[str, str]:
     return {"cpu": ", ".join(set(cpus))} | json.loads(output.splitlines()[-1])
 
 
-def time_method(name: str, flags: list[str], batch: int, minutes: float, scratch: Path) -> tuple[np.ndarray, str]:
+def time_method(name: str, flags: list[str], minutes: float, scratch: Path) -> tuple[np.ndarray, str]:
     """One agent's steps a second in each iteration but the first, and the run's account of its device and precision."""
-    if name.lower() == "cleanrl":
-        run_python("CleanRL", ["-c", cleanrl.LAUNCHER, str(cleanrl.FOLDER.resolve()), *flags], minutes, scratch)
-        return batch / cleanrl.iteration_seconds(scratch), "fp32, not compiled"
     method = parse_method(name, scratch)
+    words = [str(method.script), *TASK, *flags]
     if method.script.name == "ppg_procgen.py":  # so that every iteration holds its share of the auxiliary phase
-        flags = [*flags, "--phase-iterations", "1"]
-    run_python(name, [str(method.script), *TASK, *flags, *method.flags, "--run-dir", str(scratch / "run")], minutes)
+        words += ["--phase-iterations", "1"]
+    run_python(name, [*words, *method.flags, "--run-dir", str(scratch / "run")], minutes)
+
     iterations = pd.read_csv(scratch / "run/metrics.csv").drop_duplicates("global_step")
     return iterations["sps"].to_numpy()[1:], json.loads((scratch / "run/config.json").read_bytes())["path"]
 
 
 def measure(args: Args, size_name: str, has_gpu: bool) -> pd.DataFrame:
     """A row for each method. They train one after the other."""
-    envs, minibatch, cpu_steps = SIZES[size_name]
-    steps = args.num_steps or (256 if has_gpu and size_name == "default" else cpu_steps)
+    envs, minibatch = SIZES[size_name]
+    steps = args.num_steps or (256 if has_gpu and size_name == "default" else CPU_STEPS[size_name])
     minibatches = max(1, envs * steps // minibatch)
     iterations = args.iterations or (10 if has_gpu else 3)
     size = {"envs": envs, "steps": steps, "minibatches": minibatches, "iterations": iterations}
     flags = f"--env-id starpilot --num-envs {envs} --num-steps {steps} --num-minibatches {minibatches}".split()
     flags += ["--total-timesteps", str(envs * steps * (iterations + 1))]
+
     rows = []
     for name in args.methods:
         print(f"Timing {name} on {envs} envs x {steps} steps", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            rates, path = time_method(name, flags, envs * steps, args.minutes, Path(scratch))
+            if name.lower() == "cleanrl":
+                words = ["-c", cleanrl.LAUNCHER, str(args.peer_dir.resolve()), *flags]
+                run_python("CleanRL", words, args.minutes, Path(scratch))
+                rates = envs * steps / cleanrl.iteration_seconds(Path(scratch))
+                path = "fp32, not compiled"
+            else:
+                rates, path = time_method(name, flags, args.minutes, Path(scratch))
         speeds = {"steps_per_second": np.median(rates), "slowest": rates.min(), "fastest": rates.max()}
         rows.append({"method": name, "path": path} | size | speeds)
+
     table = pd.DataFrame(rows)
-    return table.assign(speed_ratio=table["steps_per_second"] / table["steps_per_second"][0]).round(2)
+    table["speed_ratio"] = table["steps_per_second"] / table["steps_per_second"][0]
+    return table.round(2)
 
 
 def main(args: Args) -> None:
     for flag, value in {"iterations": args.iterations, "num-steps": args.num_steps, "minutes": args.minutes}.items():
         require(value is None or value > 0, f"--{flag} must be above 0, not {value}")
     require(args.methods and args.minibatches, "--methods and --minibatches each need a value")
-    with tempfile.TemporaryDirectory() as scratch:  # so that a typo is refused before anything is timed
-        for name in args.methods:
-            is_ready = cleanrl.install() if name.lower() == "cleanrl" else parse_method(name, Path(scratch))
-            require(is_ready, cleanrl.MISSING)
+    for name in args.methods:
+        if name.lower() == "cleanrl":
+            require(cleanrl.install(args.peer_dir), cleanrl.MISSING)
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                parse_method(name, Path(scratch))  # so that a typo is refused before anything is timed
 
     args.out.parent.mkdir(parents=True, exist_ok=True)
     tables = [pd.read_csv(args.out, dtype=str)] if args.out.exists() else []

@@ -80,7 +80,7 @@ class Comparison:
         self.warnings = warnings
         self.each_agent = options.agents == "each" if options.agents else options.paper
         self.on_pixels = runs[0].on_pixels
-        self.runs, self.steps = selection.equalise(runs, options.steps, min([np.inf, *expected.values()]), warnings)
+        self.runs, self.steps = selection.equalise(runs, options.steps, expected, warnings)
         warnings += selection.find_flaws(self.runs, expected)
 
         iterations = min(self.steps // run.batch_size for run in self.runs)

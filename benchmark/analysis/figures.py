@@ -93,7 +93,8 @@ def intervals_figure(comparison: Comparison, estimates: pd.DataFrame) -> Figure:
         if "unit" in rows:
             ax.set_xlabel(rows["unit"].iloc[0])
             ax.sharex(scales.setdefault(ax.get_xlabel(), ax))
-        for place, row in enumerate(rows.itertuples()):
+        for row in rows.itertuples():
+            place = methods.index(row.method)
             colour = comparison.colours[row.method]
             inside = "none" if row.method.startswith("published: ") else (colour, 0.55)
             ax.barh(place, row.high - row.low, 0.55, row.low, edgecolor=colour, facecolor=inside)

@@ -59,7 +59,8 @@ def probability_of_improvement(ours: ByGame, theirs: ByGame) -> Estimate:
     """The chance that a random run of ours beats a random run of theirs, on a random game. A tie counts half."""
 
     def statistic(*samples: np.ndarray) -> np.ndarray:
-        signs = [np.sign(x[..., :, None] - y[..., None, :]) for x, y in zip(samples, samples[len(ours) :])]
+        pairs = zip(samples[: len(ours)], samples[len(ours) :], strict=True)
+        signs = [np.sign(x[..., :, None] - y[..., None, :]) for x, y in pairs]
         return np.mean([(game.mean((-2, -1)) + 1) / 2 for game in signs], axis=0)
 
     return estimate([*ours, *theirs], statistic, FEWER_RESAMPLES)

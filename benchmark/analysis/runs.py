@@ -118,7 +118,7 @@ class Run:
             self.settings["anneal_lr"] = "twice"  # as when an earlier release extended the run
         numbers = log.pop("agent", np.ones_like(log["global_step"]))
         self.agents = {}
-        for agent in np.union1d(numbers, 1):
+        for agent in np.union1d(numbers[~np.isnan(numbers)], 1):
             own = self.agents[int(agent)] = {name: column[numbers == agent] for name, column in log.items()}
             require(np.diff(own["global_step"]).all(), f"{path} has logged a step twice")
         self.steps = min(int(own["global_step"].max(initial=0)) for own in self.agents.values())
@@ -131,7 +131,8 @@ class Run:
         part.tasks = {split: replace(task, env_id=game) for split, task in self.tasks.items()}
         part.agents = {}
         for agent, log in self.agents.items():
-            part.agents[agent] = log | {name: log.get(f"{name}_{game}", np.nan * log[name]) for name in RETURNS}
+            empty = np.nan * log["global_step"]
+            part.agents[agent] = log | {name: log.get(f"{name}_{game}", empty) for name in RETURNS}
         return part
 
 

@@ -12,7 +12,7 @@ from benchmark.cli import require
 from benchmark.folders.code import successor
 
 Expected = dict[tuple[str, str, int], int]  # the steps that a sweep asked for, by exp_name, env_id and seed
-PAPER_NAMES = {"ppo": "PPO", "ppo_procgen": "PPO", "daac": "DAAC", "daac_procgen": "DAAC"}  # in that paper's order
+PAPER_NAMES = {"ppo": "PPO", "ppo_procgen": "PPO", "daac": "DAAC", "daac_procgen": "DAAC"}  # in the paper's order
 PAPER_NAMES |= {"dualadv": "PPO + Adv.", "ppo_dualadv_procgen": "PPO + Adv."}
 SHORTEST_SHARE = 0.5  # a run with less of the longest run's steps is left out, so that it does not cut the others
 
@@ -22,6 +22,10 @@ def group(runs: Iterable[Run], key: Callable[[Run], Any] = lambda run: run.metho
     for run in runs:
         groups[key(run)].append(run)
     return dict(groups)
+
+
+def case_of(run: Run) -> tuple[str, str, int]:
+    return run.config["settings"]["exp_name"], run.config["settings"]["env_id"], run.seed
 
 
 def method_order(name: str) -> tuple:
@@ -69,8 +73,8 @@ def rank_ppo(runs: list[Run]) -> list[str]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
-def equalise(runs: list[Run], steps: int | None, most: float, warnings: list[str]) -> tuple[list[Run], int]:
-    """The runs to score, and their length: `steps`, or the shortest's up to `most`. One that diverged cuts no other."""
+def equalise(runs: list[Run], steps: int | None, expected: Expected, warnings: list[str]) -> tuple[list[Run], int]:
+    """The runs to score, and their length: `steps`, or else the shortest's, up to what a sweep asked for."""
     kept = []
     for repeats in group(runs, lambda run: (run.method, run.game, run.seed)).values():
         *others, best = sorted(repeats, key=lambda run: (run.steps, run.config["started"], run.name))
@@ -79,9 +83,10 @@ def equalise(runs: list[Run], steps: int | None, most: float, warnings: list[str
 
     longest = max(run.steps for run in kept)
     require(longest, "no run has finished an iteration yet")
-    if steps is None:
+    if steps is None:  # a run that diverged cuts no other
+        most = min(expected.get(case_of(run), longest) for run in kept)
         lengths = [min(run.steps, most) for run in kept if run.steps and "diverged" not in run.config] or [longest]
-        steps = int(min(length for length in lengths if length >= SHORTEST_SHARE * max(lengths)))
+        steps = min(length for length in lengths if length >= SHORTEST_SHARE * max(lengths))
     require(0 < steps <= longest, f"--steps must be 1 to {longest:,}, the longest run's, and not {steps:,}")
 
     for run in kept:
@@ -107,8 +112,7 @@ def find_flaws(runs: list[Run], expected: Expected) -> Iterator[str]:
     """Every method should have every game with every seed, on one task and with one version of the code."""
     present = {(run.method, run.game, run.seed) for run in runs}
     wanted = set(itertools.product(*map(set, zip(*present))))
-    given = [run.config["settings"] for run in runs]
-    wanted |= set(expected) - {(own["exp_name"], own["env_id"], own["seed"]) for own in given}
+    wanted |= set(expected) - set(map(case_of, runs))
     for (method, game), cases in itertools.groupby(sorted(wanted - present), lambda case: case[:2]):
         yield f"Missing: {method} on {game}, seed {listed(seed for *_, seed in cases)}."
     for split in SPLITS:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.analysis.curves import final_return
+from benchmark.analysis.markup import markdown
 from benchmark.analysis.runs import Run, Task
 from benchmark.analysis.selection import group
 from benchmark.checks.beside_openai import verify
@@ -58,7 +59,8 @@ def judge(preset: str, requests: list[Request], out: Path) -> bool:
             verdicts.append((f"{request.name} has diverged, or is unfinished", False))
     check, name = CHECKS[preset]
     verdicts += check(runs, out)
-    text = "".join(f"- {'passes' if passes else 'FAILS'}: {found}\n" for found, passes in verdicts)
-    (out / name).write_text(text, encoding="utf-8")
-    print(text or "No run is judged.")
+    lines = [f"{'passes' if passes else 'FAILS'}: {found}" for found, passes in verdicts]
+    escape = markdown if name.endswith(".md") else str
+    (out / name).write_text("".join(f"- {escape(line)}\n" for line in lines), encoding="utf-8")
+    print("\n".join(lines) or "No run is judged.")
     return all(passes for _, passes in verdicts)

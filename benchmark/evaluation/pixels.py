@@ -63,7 +63,9 @@ def sample(run: SavedRun, number: int, condition: Condition, leader: Sequence[St
     """The first steps of some envs, with a checksum of each frame."""
     player = Player(run, number, condition, min(SAMPLE_ENVS, run.request.episodes))
     steps = player.steps(lambda frames: [zlib.crc32(frame.tobytes()) for frame in frames], leader)
-    return list(itertools.islice(steps, SAMPLE_STEPS))
+    first = list(itertools.islice(steps, SAMPLE_STEPS))
+    require(not any(step.logits.isnan().any() for step in first), "the run's network gives NaN, so it has no policy")
+    return first
 
 
 def look_alike(original: list[Step], twin: list[Step], envs: slice) -> bool:
@@ -73,7 +75,6 @@ def look_alike(original: list[Step], twin: list[Step], envs: slice) -> bool:
 def shift(original: list[Step], twin: list[Step], envs: slice) -> Record:
     """Each measure is a mean over the steps, with an interval over these envs."""
     logits = torch.stack([step.logits[envs] for step in original + twin])
-    require(not logits.isnan().any(), "the run's network gives NaN, so it has no policy to play")
     first, second = np.split(logits.double().log_softmax(-1).clamp(min=-1e30).cpu().numpy(), 2)  # as 0 * -inf is NaN
     measures = {"kl": (np.exp(first) * (first - second)).sum(-1), "agreement": first.argmax(-1) == second.argmax(-1)}
     measures["entropy"] = -(np.exp(second) * second).sum(-1)

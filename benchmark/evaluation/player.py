@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from benchmark.cli import UserError, require
 from benchmark.evaluation.conditions import Condition
-from benchmark.evaluation.saved import SavedRun
+from benchmark.evaluation.saved import SavedRun, require_names
 from gymnasium_games import normalisers, set_statistics
 
 ROLLOUT_STEPS = 32  # more would play on for longer after the last episode, and fewer would bootstrap more often
@@ -131,8 +131,7 @@ class Player:
 
     def __init__(self, run: SavedRun, number: int, condition: Condition, envs_per_game: int) -> None:
         self.script = run.script
-        for name in ("Args", "prepare", "Agent", "collect_rollout", "policy_step", "restore"):
-            require(hasattr(self.script, name), f"evaluation needs {name}, which the run's script lacks")
+        require_names(self.script, "script", "Args", "prepare", "Agent", "collect_rollout", "policy_step", "restore")
         given = TypeAdapter(self.script.Args).validate_python(run.state["config"]["settings"] | NOT_TRAINING)
         task = {"env_id": condition.task.env_id, "test_env_options": condition.options}
         args, device = self.script.prepare(replace(given, cuda=run.request.cuda, **task))
@@ -143,6 +142,7 @@ class Player:
         self.first = games if games + self.count != args.num_envs + args.num_test_envs else 2 * games  # see Learned
         self.args = replace(args, num_envs=self.first, num_test_envs=self.count, num_steps=ROLLOUT_STEPS)
         self.agent = self.script.Agent(self.args, number, device)
+        require_names(self.agent, "Agent", "network", "device", "envs.games.observe", "envs.count_episodes")
         run.check_env()
         vars(self.args).update(self.script.restore(None, run.state["annealed"], device))
         self.learned = Learned(run, self.agent, number, self.args)

@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import packages_distributions
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,11 @@ class Request:
         if self.env_id and not formats.is_gymnasium(self.env_id):
             self.env_id = self.env_id.lower()
             require(self.env_id != "all" and "," not in self.env_id, "--env-id takes one game here")
-        levels = {name: vars(self)[name] for name in ("start_level", "num_levels") if vars(self)[name] is not None}
-        self.options = parse_args(["--test-env-options", *self.test_env_options]).test_env_options | levels
+        self.options = parse_args(["--test-env-options", *self.test_env_options]).test_env_options
+        for name in ("start_level", "num_levels"):
+            if getattr(self, name) is not None:
+                require(name not in self.options, f"{name} is given twice: by its flag and in --test-env-options")
+                self.options[name] = getattr(self, name)
         self.names_levels = not self.options.keys().isdisjoint(("start_level", "num_levels"))
 
     def suffix(self) -> str:
@@ -70,6 +74,14 @@ class Request:
         suffix += "".join(f"-{key}={x}" for key, x in sorted(self.options.items()) if vars(self).get(key) is None)
         plain = re.sub(r"[^\w.=-]", "_", suffix, flags=re.ASCII)[:LONGEST_NAME]
         return suffix if plain == suffix else f"{plain}-{code.sha256(suffix)[:8]}"
+
+
+def require_names(owner: Any, label: str, *names: str) -> None:
+    for name in names:
+        try:
+            attrgetter(name)(owner)
+        except AttributeError:
+            raise UserError(f"evaluation needs {name}, which the run's {label} lacks") from None
 
 
 class SavedRun:

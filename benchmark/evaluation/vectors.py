@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 from benchmark.analysis.intervals import estimate
 from benchmark.cli import UserError, require
-from benchmark.evaluation.saved import SavedRun
+from benchmark.evaluation.saved import SavedRun, require_names
 from benchmark.evaluation.video import encode_gif
 from benchmark.folders.formats import FORMAT_VERSION, Record
 
@@ -24,6 +24,7 @@ GIF_STEPS = 300
 
 
 def load_policy(run: SavedRun) -> Any:
+    require_names(run.script, "script", "load_policy")
     if not run.successor:
         return run.script.load_policy(run.folder, run.request.step)
     with tempfile.TemporaryDirectory() as scratch:  # today's script reads only today's format

@@ -50,6 +50,7 @@ def train(run_dir: Path, algo: str, env_id: str, total_timesteps: int, seed: int
 
     model.learn(total_timesteps, callback=record)
     log = pd.DataFrame(rows, columns=["global_step", "train_return", "train_episodes", "cpu_seconds"])
+    run_dir.mkdir(parents=True, exist_ok=True)
     log.to_csv(run_dir / "metrics.csv", index=False)
     return model
 

@@ -67,7 +67,8 @@ class Variant:
         edges = np.linspace(0, self.steps, BINS + 1)
         finals = pd.Series([final_return(log, self.steps) for log in logs], dtype=float)
         whole_run = pd.Series([whole_run_mean(bin_means(log, edges)) for log in logs], dtype=float)
-        moved = [np.array_split(log["common_distance"], 10)[0].mean() for log in logs if "common_distance" in log]
+        starts = [np.array_split(log["common_distance"], 10)[0] for log in logs if "common_distance" in log]
+        moved = [pd.Series(start).mean() for start in starts]  # which skips empty cells
         earlier = [final_return(log, self.our_steps) for log in logs if self.our_steps < self.steps]
 
         row = {"task": self.panel, "method": self.label, "steps": self.steps, "seeds": len(logs)}

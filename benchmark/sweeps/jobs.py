@@ -23,7 +23,8 @@ class Job:
     name: str
     commands: list[list[str]]
     folder: Path
-    steps: int = 0  # at which its run ends, if that is known
+    steps: int = 0
+    """the step at which its run ends, if that is known"""
     uses_gpu: bool = False
     memory_gb: int = 16
     process: Popen | None = field(default=None, init=False)
@@ -55,24 +56,29 @@ class Job:
             self.process.send_signal(number)
 
 
-def show_progress(jobs: list[Job], is_busy: Callable[[], Any]) -> None:
-    """For as long as `is_busy` says so, which should wait a while before it answers."""
+def runs_done(jobs: list[Job]) -> float:
+    return sum(min(1, logged_steps(job.folder) / job.steps) for job in jobs if job.steps)
 
-    def runs_done() -> float:
-        return sum(min(1, logged_steps(job.folder) / job.steps) for job in jobs if job.steps)
 
+def show_progress(jobs: list[Job], jobs_left: Callable[[], list[Job]]) -> None:
+    """Until no job is left. `jobs_left` should wait a while before it answers."""
     layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
     interval = 1 if sys.stderr.isatty() else 60
-    with tqdm(total=len(jobs), initial=runs_done(), bar_format=layout, smoothing=0, mininterval=interval) as bar:
-        while is_busy():
-            bar.update(runs_done() - bar.n)
+    with tqdm(total=len(jobs), initial=runs_done(jobs), bar_format=layout, smoothing=0, mininterval=interval) as bar:
+        for left in iter(jobs_left, []):
+            bar.update(len(jobs) - len(left) + runs_done(left) - bar.n)
         bar.n = len(jobs)
+
+
+def visible_gpus() -> list[str]:
+    count = torch.cuda.device_count()
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return names.split(",")[:count] if names else [str(index) for index in range(count)]
 
 
 def run_locally(jobs: list[Job], workers: int | None) -> list[Job]:
     """Returns the jobs that failed. After Ctrl-C or SIGTERM it starts no more, and waits for the others to save."""
-    count = torch.cuda.device_count() if any(job.uses_gpu for job in jobs) else 0
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+    gpus = visible_gpus() if any(job.uses_gpu for job in jobs) else []
     cores = len(os.sched_getaffinity(0))
     workers = min(workers or len(gpus) or cores, len(jobs))
     free_gpus = list(islice(cycle(gpus or [""]), workers))
@@ -87,7 +93,7 @@ def run_locally(jobs: list[Job], workers: int | None) -> list[Job]:
     with ThreadPoolExecutor(workers) as pool:
         try:
             futures = {pool.submit(run, job): job for job in jobs}
-            show_progress(jobs, lambda: wait(futures, timeout=1).not_done)
+            show_progress(jobs, lambda: [futures[future] for future in wait(futures, timeout=1).not_done])
         except KeyboardInterrupt:
             print("Each run finishes its iteration and saves. Press Ctrl-C again to quit without saving.")
             raise

@@ -41,11 +41,12 @@ class Method:
 
 def parse_method(text: str, folder: Path) -> Method:
     """A name or a script's path, either of which may be written `name=... --flag value`. Recipes go to `folder`."""
+    text = text.strip()
     if text.endswith(".py") and Path(text).is_file():  # whatever else its path holds
         return Method(Path(text).stem, Path(text).resolve())
     head = re.split(r"\s+--", text)[0]
     tail = text.removeprefix(head)
-    name, _, target = head.strip().rpartition("=")
+    name, _, target = head.rpartition("=")
     try:
         flags = tuple(shlex.split(tail))
     except ValueError as error:

@@ -114,7 +114,7 @@ def run_on_slurm(jobs: list[Job], workers: int | None, options: dict[str, str], 
     array_id = handles[0].job_id.partition("_")[0]
     print(f"Submitted. Ctrl-C leaves the jobs running, and `scancel {array_id}` stops them.")
     print(f"Slurm's own logs are in {folder}", flush=True)
-    show_progress(jobs, lambda: is_queued(array_id))
+    show_progress(jobs, lambda: jobs if is_queued(array_id) else [])
     for job, handle in zip(jobs, handles):
         result = handle.paths.result_pickle
         if not result.exists() or submitit.core.utils.pickle_load(result) != ("success", 0):

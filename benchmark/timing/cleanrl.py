@@ -20,12 +20,12 @@ runpy.run_module("cleanrl.ppo_procgen", run_name="__main__")
 """
 
 
-def install() -> bool:
-    """Whether CleanRL is in its folder, after fetching it if need be. Without a network, pip gives up in seconds."""
-    script = FOLDER / "cleanrl" / "ppo_procgen.py"
+def install(folder: Path) -> bool:
+    """Whether CleanRL is in the folder, after fetching it if need be. Without a network, pip gives up in seconds."""
+    script = folder / "cleanrl" / "ppo_procgen.py"
     if not script.exists():
         options = ["--quiet", "--no-deps", "--ignore-requires-python", "--retries", "0", "--timeout", "10"]
-        subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", str(FOLDER), *PACKAGES])
+        subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", str(folder), *PACKAGES])
     return script.exists()
 
 
@@ -37,4 +37,4 @@ def iteration_seconds(folder: Path) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if install() else f"error: {MISSING}")
+    sys.exit(0 if install(FOLDER) else f"error: {MISSING}")

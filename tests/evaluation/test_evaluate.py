@@ -12,6 +12,7 @@ from evaluated import copy_run, evaluated, light_run
 from helpers import after, dual, ppo, resume
 
 from benchmark import evaluate
+from benchmark.cli import UserError
 from benchmark.evaluation import conditions, pixels
 from benchmark.evaluation.saved import SavedRun
 from benchmark.folders.code import import_script
@@ -154,6 +155,20 @@ def test_an_evaluation_repeats_is_skipped_when_up_to_date_and_never_loses_an_ear
     assert evaluated(run, "--robustness")[0]["robustness"]
     monkeypatch.delattr(evaluate, "Evaluation")
     assert evaluated(run)[0]["robustness"]
+
+
+def test_lost_episodes_are_played_again_and_more_conditions_leave_the_video_in_place(run):
+    episodes = evaluated(run)[1]
+    (run / "episodes.csv").unlink()
+    assert evaluated(run)[1].equals(episodes)
+    (run / "evaluation-agent1.mp4").touch()
+    evaluated(run, "--robustness")
+    assert (run / "evaluation-agent1.mp4").exists()
+
+
+def test_levels_that_are_named_twice_are_refused(tmp_path):
+    with pytest.raises(UserError, match="num_levels is given twice"):
+        evaluate.Args([tmp_path], num_levels=2, test_env_options=["num_levels=3"])
 
 
 def test_a_folder_of_runs_is_evaluated_past_a_run_that_fails(run, tmp_path_factory):

@@ -66,6 +66,11 @@ def test_a_sweep_is_scored_at_the_length_that_it_asked_for(tmp_path):
     assert "Missing: daac on bigfish, seed 1." in comparison.warnings
 
 
+def test_a_sweeps_shorter_run_that_is_missing_cuts_no_other(tmp_path):
+    add_run(tmp_path)
+    assert compared(tmp_path, {("ppo", "bigfish", 1): 10 * SIZE, ("daac", "bigfish", 1): 6 * SIZE}).steps == 10 * SIZE
+
+
 @pytest.mark.parametrize("iterations", [0, 2, 7])
 def test_a_run_that_diverged_is_counted_and_cuts_no_other(tmp_path, iterations):
     add_run(tmp_path, seed=1, level=[4.0])

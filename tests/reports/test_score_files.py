@@ -51,7 +51,6 @@ def test_every_layout_of_runs_reads_the_same(tmp_path, text):
         ",BigFish,FruitBot,Average\nA,1.5,-1,0.25\nB 2,4,n/a,4\n",
         "method,game,mean,sd\nA,bigfish,1.5,1\nA,fruitbot,-1,1\nB 2,bigfish,4,1\n",
         "game,A (train),A,B 2\nbigfish,9,1.5,4\nfruitbot,9,-1,\n",
-        "method,game,score,paper\nA,bigfish,1.5,2021\nA,fruitbot,-1,2021\nB 2,bigfish,4,2020\n",
         "method,game,train,test\nA,bigfish,9,1.5\nA,fruitbot,9,-1\nB 2,bigfish,9,4\n",
         "method,game,split,score\nA,bigfish,train,9\nA,bigfish,test,1.5\nA,fruitbot,test,-1\nB 2,bigfish,test,4\n",
     ],
@@ -60,7 +59,7 @@ def test_and_so_does_every_layout_of_means(tmp_path, text):
     assert scores_in(tmp_path, text) == MEANS
 
 
-@pytest.mark.parametrize("text", ["game,score\nmaze,6\n", "game,score,source\nmaze,6,2021\n", "maze,heist\n6,\n"])
+@pytest.mark.parametrize("text", ["game,score\nmaze,6\n", "game,score,paper\nmaze,6,2021\n", "maze,heist\n6,\n"])
 def test_a_file_without_methods_gives_its_own_name(tmp_path, text):
     assert scores_in(tmp_path, text) == {"Mine": {"maze": [6]}}
 
@@ -68,24 +67,22 @@ def test_a_file_without_methods_gives_its_own_name(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("A,bigfish,1.5\nA,maze,2.5\n", "needs a row of column names"),
-        ("method,game,score\n", "and scores below it"),
-        ("method,game,speed\nA,maze,1\n", "Keep one column of test scores"),
+        ("A,bigfish,1.5\nA,maze,2.5\n", "no row of column names"),
+        ("method,game,score\n", "no scores"),
+        ("method,game,speed\nA,maze,1\n", "needs one column named score"),
         (LONG.encode("utf-16"), "utf-8"),
         (LONG.replace("fruitbot", "pong"), "line 4: 'pong' is not a game"),
-        (LONG.replace("2.5", "good"), "line 3: 'good' is not a return"),
-        (LONG.replace("2.5", "2500"), "line 3: '2500' is not a return"),
-        (LONG.replace("2.5", "2,5"), "line 3 does not have one cell for each column name"),
+        (LONG.replace("2.5", "good"), "line 3: A on bigfish is 'good', not a return"),
+        (LONG.replace("2.5", "2500"), "line 3: A on bigfish is '2500', not a return"),
+        (LONG.replace("2.5", "2,5"), "line 3: 4 cells, but the header has 3"),
         (LONG.replace("A,fruitbot,3", ",fruitbot,3"), "line 5: the method's name is empty"),
-        (LONG.replace("A,fruitbot,3", "a,fruitbot,3"), "the methods A and a"),
-        (BY_METHOD + "bigfish,1,2\n", "line 4 repeats an earlier one"),
-        ("game,A,B,mean\nmaze,1,3,2\n", "its columns are: game, A, B, mean"),
-        ("game,A,A\nmaze,1,2\n", "its columns are: game, A, A"),
-        ("method,game,step,score\nA,maze,1000,1\nA,maze,2000,2\n", "line 3 repeats an earlier one"),
-        ("Game,Theirs,\n,Train,Test\nBigFish,22.0,18.5\n", "line 2: 'Train' .* Keep one row of column names"),
-        ("Game,Theirs,\n,Seen,Unseen\nBigFish,22.0,18.5\n", "line 2: 'Seen' .* Keep one row of column names"),
-        ("Game,Theirs,\nBigFish,22.0,18.5\n", "line 2 does not have one cell for each column name"),
-        ("game,score\nTrain,\nmaze,9\nTest,\nmaze,6\n", "a section of train returns"),
+        (LONG.replace("A,fruitbot,3", "a,fruitbot,3"), "line 5: 'a' was 'A' before"),
+        (BY_METHOD + "bigfish,1,2\n", "line 4: A is also on line 2"),
+        ("game,A,A\nmaze,1,2\n", "two columns named A"),
+        ("method,game,step,score\nA,maze,1000,1\nA,maze,2000,2\n", "line 3: A is also on line 2"),
+        ("Game,Theirs,\n,Train,Test\nBigFish,22.0,18.5\n", "line 2: this is a second row of headings"),
+        ("Game,Theirs,\n,Seen,Unseen\nBigFish,22.0,18.5\n", "line 3: '18.5' is in a column without a name"),
+        ("game,score\nTrain,\nmaze,9\nTest,\nmaze,6\n", "line 2: this is a second row of headings"),
         pytest.param(LONG * 20_000, "over 1 MB", id="huge"),
     ],
 )

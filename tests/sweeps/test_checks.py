@@ -26,7 +26,12 @@ def test_the_limits_come_from_the_spread_of_openais_runs():
     ("flags", "iterations", "shifts", "verdict"),
     [
         ("", 32, {"train_return": 0.1}, "passes"),
-        ("", 32, {"train_return": -np.arange(32) / 20}, r"FAILS.* train_return is \S+ at 327,680 steps"),
+        (
+            "",
+            32,
+            {"train_return": -np.arange(32) / 20},
+            r"FAILS.* train_return is \S+ at 327,680 steps.* at 393,216 steps",
+        ),
         ("", 32, {"entropy": 0.3}, r"FAILS.* entropy is \S+ at 65,536 steps"),
         ("--total-timesteps 507904", 31, {}, "nan at 524,288 steps"),
         ("", 31, {}, "unfinished"),
@@ -71,6 +76,13 @@ def test_learning_needs_every_seed_and_a_median_at_the_goal(tmp_path, finals, st
     for request, final in zip(requests, finals):
         make_up(request, steps, {"train_return": lambda rows, x=final: np.where(rows["global_step"] > 30_000, x, 0)})
     assert judge("learning", requests, tmp_path) == passes
+
+
+def test_a_methods_name_stays_text_in_its_verdict(tmp_path):
+    requests = requests_of(tmp_path, "--preset learning --methods '<b>*a*=ppo' --seeds 1")
+    make_up(requests[0])
+    judge("learning", requests, tmp_path)
+    assert r"\<b\>\*a\* ends at 1.00" in (tmp_path / "learning.md").read_text()
 
 
 @pytest.mark.parametrize(("second", "passes"), [(3.5, True), (3.4, False)])

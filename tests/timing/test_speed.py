@@ -31,8 +31,7 @@ def machine(monkeypatch, tmp_path):
     found = {"gpu": "Card"}
     monkeypatch.setattr(speed, "this_machine", lambda _: found)
     monkeypatch.setattr(gpu_check, "CUDA_TESTS", ["-c", "print('1 passed')"])
-    monkeypatch.setattr(cleanrl, "FOLDER", tmp_path)
-    monkeypatch.setattr(cleanrl, "install", (tmp_path / "cleanrl").exists)
+    monkeypatch.setattr(cleanrl, "install", lambda folder: (folder / "cleanrl").exists())
     monkeypatch.chdir(tmp_path)
     return found
 
@@ -40,6 +39,7 @@ def machine(monkeypatch, tmp_path):
 def peer(folder, source):
     (folder / "cleanrl").mkdir()
     (folder / "cleanrl/ppo_procgen.py").write_text(source)
+    return folder
 
 
 @pytest.mark.slow
@@ -47,8 +47,7 @@ def test_the_csv_gains_median_rates_without_the_warm_up(machine, tmp_path):
     (tmp_path / "my script.py").write_text(TWO_AGENTS)
     out = tmp_path / "speed.csv"
     out.write_text("method,steps_per_second\nearlier,7\n")
-    peer(tmp_path, CLEANRL)
-    speed.main(speed.Args(("CleanRL", "my script.py"), ("small",), out=out))
+    speed.main(speed.Args(("CleanRL", "my script.py"), ("small",), peer_dir=peer(tmp_path, CLEANRL), out=out))
 
     table = pd.read_csv(out)
     assert table["steps_per_second"].tolist() == [7, 16 * 64 / 8, 200]
@@ -69,7 +68,7 @@ def test_a_real_script_is_timed_on_the_real_machine(tmp_path):
 )
 def test_what_cannot_work_is_refused_before_anything_is_timed(machine, tmp_path, given, message):
     with pytest.raises(UserError, match=message):
-        speed.main(speed.Args(**given))
+        speed.main(speed.Args(peer_dir=tmp_path, **given))
     assert not (tmp_path / "results").exists()
 
 
@@ -88,15 +87,14 @@ def test_the_check_fails_and_its_page_says_why(machine, tmp_path, gpu, tests, cl
     machine["gpu"] = gpu
     gpu_check.CUDA_TESTS[1] = tests
     minutes = 0.025 if "did not end" in message else 1
-    peer(tmp_path, cleanrl_source)
     with pytest.raises(UserError, match=message):
-        gpu_check.main(gpu_check.Args(tmp_path / "page.md", minutes))
+        gpu_check.main(gpu_check.Args(tmp_path / "page.md", minutes, peer(tmp_path, cleanrl_source)))
     assert message in (tmp_path / "page.md").read_text()
 
 
-def test_only_a_missing_cleanrl_is_skipped(machine, monkeypatch):
+def test_only_a_missing_cleanrl_is_skipped(machine, monkeypatch, tmp_path):
     monkeypatch.setattr(speed, "measure", lambda args, *_, **__: pd.DataFrame({"method": args.methods}))
-    *_, skipped, table, verdict = gpu_check.findings(gpu_check.Args())
+    *_, skipped, table, verdict = gpu_check.findings(gpu_check.Args(peer_dir=tmp_path))
     assert skipped.startswith("Skipped: pip could not fetch CleanRL")
     assert table.split() == ["method", "ppo", "dualadv"]
     assert verdict == "Passed"
