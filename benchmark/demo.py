@@ -34,8 +34,9 @@ def main(args: Args) -> None:
     flags = f"{TASK} {SIZE} --total-timesteps {args.total_timesteps}".split()
     ppo_procgen.train(ppo_procgen.parse_args([*flags, f"--run-dir={args.out}"]))
     figure = panels(["PPO on one easy starpilot level"], "mean return of the episodes that ended", height=3.6)
+    metrics = pd.read_csv(args.out / "metrics.csv", index_col="global_step")
     for (column, label), color in zip(LABELS.items(), COLORS):
-        returns = pd.read_csv(args.out / "metrics.csv", index_col="global_step")[column].dropna()
+        returns = metrics[column].dropna()
         draw_band(figure.axes[0], returns.index, [np.array([returns])], marker=".", color=color, label=label)
     save_figure(figure, args.out / "learning_curve")
 

@@ -20,7 +20,7 @@ import tyro
 import gymnasium_games
 from benchmark.cli import UserError, parse, plain_errors, require
 from benchmark.folders.checkpoints import read_state
-from benchmark.folders.code import RELEASES, kept_scripts, read_source, sha256, successor, todays_source
+from benchmark.folders.code import RELEASES, kept_sources, read_source, sha256, successor, todays_source
 from benchmark.folders.formats import FORMAT_VERSION
 
 
@@ -98,7 +98,7 @@ def upgrade(run_dir: Path, edited: Path | None, trust: bool) -> str:
         if path.stem.isdecimal():
             files[path] = read_state(run_dir, int(path.stem)) | {"config": config}
     saved = state.get("script", "")  # in case script.py has been edited since
-    sources = {own: read_source(path) for own, path in kept_scripts(run_dir).items()} | {sha256(saved): saved}
+    sources = kept_sources(run_dir) | {sha256(saved): saved}
     for number, earlier in enumerate(old["script_versions"], 1):
         if earlier in sources:
             files[run_dir / f"script.{number}.py"] = sources[earlier]

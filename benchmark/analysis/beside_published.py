@@ -30,6 +30,8 @@ def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, 
             del files[name]
     if protocol == EASY and field.games:
         files = {RLIABLE: read_scores(DATA / "rliable_easy200_test.csv")} | files
+    if not files:
+        return None
 
     field.labels = {method: comparison.labels[method] for method in ours}
     parts = [comparison.scores.query("method in @field.labels and game in @field.games")]
@@ -46,7 +48,7 @@ def with_published(comparison: Comparison, protocol: Protocol, files: dict[str, 
     field.colours = assign_colours({own: own.removeprefix("published: ") for own in field.baselines}) | field.colours
     field.protocol = f"{protocol}. Published scores are from {', and from '.join(files)}"
     field.each_agent = False
-    return field if files else None
+    return field
 
 
 def with_games(field: Comparison, estimates: pd.DataFrame) -> pd.DataFrame:

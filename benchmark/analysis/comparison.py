@@ -1,6 +1,6 @@
 """Score runs on equal terms, into the one table behind all that a report shows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark.analysis import selection
-from benchmark.analysis.curves import FINAL_SHARE, Log, bin_means, fill_gaps, whole_run_mean
+from benchmark.analysis.curves import Log, bin_means, fill_gaps, final_return, whole_run_mean
 from benchmark.analysis.markup import count, listed, mark_maths
 from benchmark.analysis.plotting import assign_colours
 from benchmark.analysis.published import HARD, score_range
@@ -42,27 +42,42 @@ class Options:
     """use the dual-agent paper's layout: its names, its whole-run mean first, its Figures 1, 5 and 6 and Table 1"""
 
 
-def means(log: Log, split: str, edges: np.ndarray) -> np.ndarray:
-    if split == "gap":
-        return means(log, "train", edges) - means(log, "test", edges)
-    return bin_means(log, edges, f"{split}_return" if split in SPLITS else split)
+def withheld(run: Run, split: str, steps: float) -> str | None:
+    """Why this score would mislead, if it would."""
+    if run.steps < steps:
+        return "diverged"
+    if run.config["algorithm"] == "plr" and split in ("train", "gap"):
+        return "not comparable"
+    if split == "gap" and run.tasks["train"].scale != run.tasks["test"].scale:
+        return "two scales"
+    if split == "gap" and selection.tests_on_training_levels(run):
+        return "seen levels"
+    return None
 
 
-def score(run: Run, split: str, edges: np.ndarray) -> Iterator[dict[str, Any]]:
+def measure(log: Log, split: str, edges: np.ndarray, agents: int) -> np.ndarray:
+    """The final return, the same at this agent's share of the steps, and then the curve."""
+    column = f"{split}_return" if split in SPLITS else split
+    finals = [final_return(log, steps, column) for steps in (edges[-1], edges[-1] / agents)]
+    return np.concatenate([finals, bin_means(log, edges, column)])
+
+
+def score(run: Run, splits: Collection[str], edges: np.ndarray) -> Iterator[dict[str, Any]]:
+    measured = {}
+    for split in {*SPLITS, *splits} - {"gap"}:
+        measured[split] = np.array([measure(log, split, edges, len(run.agents)) for log in run.agents.values()])
+    measured["gap"] = measured["train"] - measured["test"]
+    for split in splits:
+        yield from rows_of(run, split, measured[split], withheld(run, split, edges[-1]))
+
+
+def rows_of(run: Run, split: str, measured: np.ndarray, reason: str | None) -> Iterator[dict[str, Any]]:
     """A row for each agent, and one for their mean. A normalised score is (score - zero) / span."""
-    misleading = {  # each reason to withhold it
-        "diverged": run.steps < edges[-1],
-        "not comparable": run.config["algorithm"] == "plr" and split in ("train", "gap"),
-        "two scales": split == "gap" and run.tasks["train"].scale != run.tasks["test"].scale,
-        "seen levels": split == "gap" and selection.tests_on_training_levels(run),
-    }
-    reason = next(filter(misleading.get, misleading), None)
-    last_tenth = np.array([1 - FINAL_SHARE, 1]) * edges[-1]
+    if reason:
+        measured = np.full_like(measured, np.nan)
     numbers = {}
-    for agent, log in run.agents.items():
-        finals = [means(log, split, last_tenth / share).item() for share in (1, len(run.agents))]
-        curve = means(log, split, edges)
-        numbers[agent] = np.where(bool(reason), np.nan, [*finals, whole_run_mean(curve), *fill_gaps(curve)])
+    for agent, finals, curve in zip(run.agents, measured[:, :2], measured[:, 2:]):
+        numbers[agent] = np.array([*finals, whole_run_mean(curve), *fill_gaps(curve)])
     numbers[MEAN] = np.mean(list(numbers.values()), axis=0)
 
     low, high = score_range(run.tasks["test" if split == "test" else "train"])
@@ -88,7 +103,7 @@ class Comparison:
         self.edges = np.linspace(0, self.steps, 1 + (min(MOST_BINS, iterations) if self.on_pixels else WPO_SPO_BINS))
         self.splits = [*SPLITS, "gap"] if self.on_pixels else ["train"]
         splits = dict.fromkeys([*self.splits, *options.curves])
-        self.scores = pd.DataFrame(row for run in self.runs for own in splits for row in score(run, own, self.edges))
+        self.scores = pd.DataFrame(row for run in self.runs for row in score(run, splits, self.edges))
         empty = self.scores.query("split in @SPLITS and reason == 'no episodes' and final.isna()")
         for split, rows in empty.groupby("split"):
             warnings.append(f"No {split} episode ended in the last tenth of: {listed(rows['run'])}.")

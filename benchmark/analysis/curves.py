@@ -61,3 +61,8 @@ def fill_gaps(curve: np.ndarray, ends: float | None = np.nan) -> np.ndarray:
 def whole_run_mean(curve: np.ndarray) -> float:
     """Every bin weighs the same, however many episodes ended in it."""
     return float(fill_gaps(curve, ends=None).mean())
+
+
+def last_step(total_timesteps: int, batch_size: int) -> int:
+    """A run is finished once it has logged this step: the end of its last whole iteration."""
+    return total_timesteps - total_timesteps % batch_size

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.analysis.curves import read_metrics
+from benchmark.analysis.curves import last_step, read_metrics
 from benchmark.analysis.markup import count
 from benchmark.cli import UserError, require
 from benchmark.folders.code import run_codes, sha256
@@ -106,7 +106,7 @@ class Run:
         self.game: str = given["env_id"]
         self.seed: int = given["seed"]
         self.batch_size = given["num_envs"] * given["num_steps"]
-        self.planned_steps = given["total_timesteps"] // self.batch_size * self.batch_size
+        self.planned_steps = last_step(given["total_timesteps"], self.batch_size)
         holds_three_methods = given["exp_name"] in ("wpo_spo", "wpo_spo_procgen")
         self.exp_name = given["algo"].upper() if holds_three_methods else str(given["exp_name"])
         self.method = self.exp_name  # which gains whatever sets the run apart from others of that name

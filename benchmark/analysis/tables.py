@@ -49,23 +49,36 @@ def has_only_means(comparison: Comparison, method: str) -> bool:
     return method.startswith("published: ") and min(map(len, comparison.normalised(method, "test"))) == 1
 
 
+def improvement(comparison: Comparison, method: str, baseline: str, split: str) -> dict:
+    """The chance that a run beats one of the baseline, or why there is none."""
+    tasks = {run.method: run.settings[f"{split}_task"] for run in comparison.runs}
+    if method in comparison.baselines:
+        return Estimate().as_row("baseline")
+    if baseline in tasks and tasks[baseline] != tasks[method]:
+        return Estimate().as_row("other task")
+    if has_only_means(comparison, baseline):
+        return Estimate().as_row("only means")
+    scores = comparison.normalised(method, split)
+    chance = probability_of_improvement(scores, comparison.normalised(baseline, split))
+    lacking = baseline if all(map(len, scores)) else method
+    return chance.as_row(why_missing(comparison.of(lacking, split)))
+
+
 def aggregates(comparison: Comparison, split: str) -> Iterator[dict]:
     """Normalised final returns over the shared games: a row for each method and metric, with its estimate."""
-    tasks = {run.method: run.settings[f"{split}_task"] for run in comparison.runs}
-    scores = {method: comparison.normalised(method, split) for method in comparison.labels}
-    for method, own in scores.items():
-        row = {"source": "measured" if method in tasks else "published", "method": method, "split": split}
+    for method in comparison.labels:
+        source = "published" if method.startswith("published: ") else "measured"
+        row = {"source": source, "method": method, "split": split}
+        scores = comparison.normalised(method, split)
+        missing = why_missing(comparison.of(method, split))
         for metric, statistic in METRICS.items():
-            reason = "only means" if metric not in ("mean", "median") and has_only_means(comparison, method) else ""
-            found = Estimate() if reason else estimate(own, statistic)
-            yield row | {"metric": metric} | found.as_row(reason or why_missing(comparison.of(method, split)))
+            if metric not in ("mean", "median") and has_only_means(comparison, method):
+                yield row | {"metric": metric} | Estimate().as_row("only means")
+            else:
+                yield row | {"metric": metric} | estimate(scores, statistic).as_row(missing)
         for baseline in comparison.baselines:
-            obstacles = {"baseline": method in comparison.baselines, "only means": has_only_means(comparison, baseline)}
-            obstacles["other task"] = baseline in tasks and tasks[baseline] != tasks[method]
-            reason = next(filter(obstacles.get, obstacles), "")
-            found = Estimate() if reason else probability_of_improvement(own, scores[baseline])
-            reason = reason or why_missing(comparison.of(baseline if all(map(len, own)) else method, split))
-            yield row | {"metric": f"P(better than {comparison.labels[baseline]})"} | found.as_row(reason)
+            metric = f"P(better than {comparison.labels[baseline]})"
+            yield row | {"metric": metric} | improvement(comparison, method, baseline, split)
 
 
 def pivot(comparison: Comparison, estimates: pd.DataFrame) -> pd.DataFrame:

@@ -18,6 +18,10 @@ class Condition:
     task: Task
     options: Record  # the --test-env-options that make the run's test envs play it
 
+    @property
+    def games(self) -> list[str]:
+        return self.task.env_id.split(",")
+
     def changed(self, options: Record, name: str = "") -> "Condition":
         task = self.task
         for key, value in options.items():
@@ -27,7 +31,11 @@ class Condition:
                 task = replace(task, **{key: value})
             else:
                 task = replace(task, options=task.options | {key: value})
-        return Condition(name or " ".join(f"{key}={x}" for key, x in options.items()), task, self.options | options)
+        return Condition(name or name_of(options), task, self.options | options)
+
+
+def name_of(options: Record) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(options.items()))
 
 
 def level_options(task: Task) -> Record:
@@ -53,7 +61,7 @@ def choose(run: SavedRun) -> tuple[Condition, Condition, Condition]:
 
     asked = run.request.options
     env = {"env_id": run.request.env_id} if run.request.env_id else {}
-    name = " ".join(f"{key}={value}" for key, value in sorted((asked | env).items())) or own.name
+    name = name_of(asked | env) or own.name
     if run.request.names_levels:
         first = train.start_level + train.num_levels if asked.get("num_levels") else 0
         asked = {"start_level": first, "num_levels": 0} | asked

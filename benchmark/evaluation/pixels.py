@@ -30,7 +30,7 @@ SAMPLE_STEPS = 128
 def play_episodes(run: SavedRun, number: int, condition: Condition) -> pd.DataFrame:
     """Each env plays a fixed number of episodes, since taking the first to end would favour short ones."""
     episodes = run.request.episodes
-    games = condition.task.env_id.split(",")
+    games = condition.games
     envs = min(episodes, 2 * math.isqrt(episodes), MOST_ENVS // len(games))  # with several each, they end together
     player = Player(run, number, condition, envs)
     left = np.repeat([len(share) for share in np.array_split(range(episodes), envs)], len(games))
@@ -72,18 +72,31 @@ def look_alike(original: list[Step], twin: list[Step], envs: slice) -> bool:
     return all(first.view[envs] == second.view[envs] for first, second in zip(original, twin))
 
 
+def log_policy(steps: list[Step], envs: slice) -> np.ndarray:
+    logits = torch.stack([step.logits[envs] for step in steps])
+    return logits.double().log_softmax(-1).clamp(min=-1e30).cpu().numpy()  # 0 * -inf is no number
+
+
+def over_envs(values: np.ndarray) -> Record:
+    """The mean of (steps, envs) values, with an interval over the envs."""
+    return estimate([values.mean(0)])._asdict()
+
+
+def entropy(steps: list[Step], envs: slice) -> Record:
+    logprobs = log_policy(steps, envs)
+    return over_envs(-(np.exp(logprobs) * logprobs).sum(-1))
+
+
 def shift(original: list[Step], twin: list[Step], envs: slice) -> Record:
-    """Each measure is a mean over the steps, with an interval over these envs."""
-    logits = torch.stack([step.logits[envs] for step in original + twin])
-    first, second = np.split(logits.double().log_softmax(-1).clamp(min=-1e30).cpu().numpy(), 2)  # as 0 * -inf is NaN
-    measures = {"kl": (np.exp(first) * (first - second)).sum(-1), "agreement": first.argmax(-1) == second.argmax(-1)}
-    measures["entropy"] = -(np.exp(second) * second).sum(-1)
-    return {name: estimate([values.mean(0)])._asdict() for name, values in measures.items()}
+    first = log_policy(original, envs)
+    second = log_policy(twin, envs)
+    kl = over_envs((np.exp(first) * (first - second)).sum(-1))
+    return {"kl": kl, "agreement": over_envs(first.argmax(-1) == second.argmax(-1)), "entropy": entropy(twin, envs)}
 
 
 def summarise(table: pd.DataFrame, played: list[Condition], game: str) -> Record:
     """`played` begins with the training and test tasks. With --env-id, the training return is still its own game's."""
-    tasks = {own.name: replace(own.task, env_id=game) if "," in own.task.env_id else own.task for own in played}
+    tasks = {own.name: replace(own.task, env_id=game) if len(own.games) > 1 else own.task for own in played}
     values = {}
     normalised = {}
     for name, task in tasks.items():
@@ -124,7 +137,7 @@ class Evaluation:
         original = sample(self.run, number, self.test)
         samples = {name: sample(self.run, number, control, original) for name, control in self.controls.items()}
         table = pd.concat([play_episodes(self.run, number, condition) for condition in self.played])
-        games = self.test.task.env_id.split(",")
+        games = self.test.games
         entries = []
         for place, game in enumerate(games):
             envs = slice(place, None, len(games))
@@ -134,13 +147,13 @@ class Evaluation:
             for kind, twin in self.twins.items():
                 shifts[kind] = None if twin.name in unchanged else shift(original, samples[twin.name], envs)
             entry = {"agent": number, "game": game, "unchanged": unchanged} | summarise(table, self.played, game)
-            entries.append(entry | {"entropy": shift(original, original, envs)["entropy"], "policy_shift": shifts})
+            entries.append(entry | {"entropy": entropy(original, envs), "policy_shift": shifts})
         return entries, table
 
     def results(self) -> tuple[Record, pd.DataFrame]:
         entries, tables = zip(*map(self.of_agent, range(1, len(self.run.state["agents"]) + 1)))
         record: Record = {
-            "joint": "," in self.train.task.env_id,
+            "joint": len(self.train.games) > 1,
             "unseen": self.is_unseen,
             "unseen_env_id": self.test.task.env_id,
             "train_levels": level_options(self.train.task),

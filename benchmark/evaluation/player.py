@@ -137,7 +137,7 @@ class Player:
         args, device = self.script.prepare(replace(given, cuda=run.request.cuda, **task))
         args.seed += run.request.seed
 
-        games = len(condition.task.env_id.split(","))
+        games = len(condition.games)
         self.count = envs_per_game * games
         self.first = games if games + self.count != args.num_envs + args.num_test_envs else 2 * games  # see Learned
         self.args = replace(args, num_envs=self.first, num_test_envs=self.count, num_steps=ROLLOUT_STEPS)

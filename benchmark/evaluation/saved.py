@@ -84,6 +84,12 @@ def require_names(owner: Any, label: str, *names: str) -> None:
             raise UserError(f"evaluation needs {name}, which the run's {label} lacks") from None
 
 
+def is_ours(source: str) -> bool:
+    if code.sha256(source) in code.RELEASES or source in map(code.read_source, ROOT.glob("*.py")):
+        return True
+    return source in map(code.todays_source, code.OURS)
+
+
 class SavedRun:
     def __init__(self, folder: Path, request: Request) -> None:
         self.folder = folder
@@ -112,14 +118,12 @@ class SavedRun:
                 return code.import_script(code.todays_script(self.successor, Path(scratch)))
 
         require(self.config["format_version"] >= 4, f"its script is an edited copy too old to evaluate. {CONVERT}")
-        path = code.kept_scripts(self.folder).get(self.config["script_versions"][-1])
-        if path is None:
-            raise UserError("its script.py is missing, or is not the version that trained it. Put that one back.")
-        source = code.read_source(path)
-        is_ours = code.sha256(source) in code.RELEASES or source in map(code.read_source, ROOT.glob("*.py"))
-        is_allowed = self.request.trust or is_ours or source in map(code.todays_source, code.OURS)
-        require(is_allowed, f"{path} is not one of this project's scripts. {ASK}")
-        return code.import_script(path)
+        for path in sorted(self.folder.glob("script*.py"), reverse=True):  # script.py, and then the earlier versions
+            source = code.read_source(path)
+            if code.sha256(source) == self.config["script_versions"][-1]:
+                require(self.request.trust or is_ours(source), f"{path} is not one of this project's scripts. {ASK}")
+                return code.import_script(path)
+        raise UserError("its script.py is missing, or is not the version that trained it. Put that one back.")
 
     def check_env(self) -> None:
         """Call this once an env is made, so that its modules have been imported."""

@@ -25,8 +25,7 @@ def camera(player: Player, condition: Condition) -> Callable[[np.ndarray], Image
     if type(games).__name__ != "ProcgenGames":  # of a stack, the newest frame
         return lambda frames: Image.fromarray(frames[0] if frames.shape[-1] == 3 else frames[0, ..., -1])
     keywords = {"distribution_mode": condition.task.distribution_mode, "num_threads": 0} | condition.task.options
-    game = condition.task.env_id.partition(",")[0]
-    drawn = ProcgenGym3Env(1, game, rand_seed=0, render_mode="rgb_array", **keywords)
+    drawn = ProcgenGym3Env(1, condition.games[0], rand_seed=0, render_mode="rgb_array", **keywords)
 
     def draw(frames: np.ndarray) -> Image.Image:
         drawn.set_state([games.state_dict()[player.first].numpy().tobytes()])

@@ -72,15 +72,15 @@ def code_id(source: str) -> str:
         return sha256(source)
 
 
-def kept_scripts(run_dir: Path) -> dict[str, Path]:
-    """Each script in the folder, by its hash. Of two that are alike, script.py is taken."""
-    return {sha256(read_source(path)): path for path in sorted(run_dir.glob("script*.py"))}
+def kept_sources(run_dir: Path) -> dict[str, str]:
+    """The text of each script in the folder, by its hash."""
+    return {sha256(source): source for source in map(read_source, run_dir.glob("script*.py"))}
 
 
 def run_codes(run_dir: Path, versions: list[str]) -> set[str]:
     """The code id of each of these versions of its script, or its sha256 if the folder has lost it."""
-    kept = kept_scripts(run_dir)
-    return {code_id(read_source(kept[own])) if own in kept else own for own in versions}
+    kept = kept_sources(run_dir)
+    return {code_id(kept[own]) if own in kept else own for own in versions}
 
 
 def successor(config: dict[str, Any]) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmark.analysis.curves import Log, bin_means, fill_gaps, final_return, read_metrics, whole_run_mean
+from benchmark.analysis.curves import Log, bin_means, fill_gaps, final_return, last_step, read_metrics, whole_run_mean
 from benchmark.analysis.markup import markdown_table
 from benchmark.analysis.plotting import COLORS, draw_band, panels, save_figure
 
@@ -58,7 +58,7 @@ class Variant:
 
     def finished_logs(self, out: Path) -> list[Log]:
         logs = [read_metrics(path) for run_dir in self.run_dirs(out).values() for path in run_dir.glob("metrics.csv")]
-        return [log for log in logs if log["global_step"].max(initial=0) >= self.steps - self.steps % self.samples]
+        return [log for log in logs if log["global_step"].max(initial=0) >= last_step(self.steps, self.samples)]
 
     def score(self, out: Path) -> dict[str, Any]:
         """A row of a study's CSV, over the seeds that have finished."""

@@ -13,6 +13,7 @@ import pydantic_core
 import yaml
 
 from benchmark import ROOT
+from benchmark.analysis.curves import last_step
 from benchmark.cli import UserError, require
 from benchmark.folders.code import import_script, todays_script
 from benchmark.folders.formats import FREE_FLAGS, is_gymnasium
@@ -130,7 +131,7 @@ class Request:
         self.command = [sys.executable, str(self.script), *self.flags, *own, "--run-dir", str(self.run_dir)]
         args = prepared(self.script, self.flags, self.game)
         self.args = args and replace(args, seed=self.seed)
-        self.steps = args.total_timesteps - args.total_timesteps % (args.num_envs * args.num_steps) if args else 0
+        self.steps = last_step(args.total_timesteps, args.num_envs * args.num_steps) if args else 0
         self.uses_gpu = getattr(args, "cuda", "--no-cuda" not in self.flags)
         is_usual = self.uses_gpu and not is_gymnasium(self.game) and SIZES.isdisjoint(flag_names(self.flags))
         self.rate = H200_RATES.get(self.script.name, 0) if is_usual and self.script.parent == ROOT else 0

@@ -13,7 +13,6 @@ from benchmark import upgrade_run
 from benchmark.folders.code import OURS, RELEASES, import_script, sha256, todays_source
 from benchmark.folders.formats import read_config
 
-TODAYS = {sha256(todays_source(name)): name for name in OURS}
 SCRATCH = Path(tempfile.mkdtemp())
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 
@@ -34,9 +33,14 @@ def todays(name):
     return import_script(SCRATCH / name)
 
 
+@cache
+def todays_hashes():
+    return {sha256(todays_source(name)): name for name in OURS}
+
+
 def upgrade(*folders, **flags):
     """As if today's scripts were released, so that only one test fails between an edit and `make release`."""
-    with patch.dict(RELEASES, TODAYS):
+    with patch.dict(RELEASES, todays_hashes()):
         upgrade_run.main(upgrade_run.Args(list(folders), **flags))
 
 
